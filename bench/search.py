@@ -18,10 +18,10 @@ from sqlalchemy import Connection, select
 from app.services.record_views import CallFilter
 from app.services.records import Records
 from app.services.sessions import Sessions
+from core.auth.identity import Caller
+from core.base.ids import first_id_at
+from core.base.settings import Settings
 from core.catalog.live import LiveCatalog
-from core.identity import Caller
-from core.ids import first_id_at
-from core.settings import Settings
 from core.store.database import Store
 from core.store.opening import open_store
 from core.store.tables import calls

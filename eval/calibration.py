@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from core.model import Frozen
+from core.base.model import Frozen
 from eval.metrics import recall
 from eval.results import SHOWN, Outcome, Results
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from core.base.errors import InvalidRequest
+from core.base.file_errors import reading
 from core.catalog.bundle import TASK_FILES
 from core.catalog.catalog import Catalog
 from core.catalog.compile import load_catalog
 from core.catalog.tools import Tool
-from core.errors import InvalidRequest
-from core.reading import reading
 from eval.tasks import SHOP_TASKS, Task, json_lines, read_tasks, validated
 
 TOOLS_FILE = "tools.jsonl"

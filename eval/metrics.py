@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
-from core.model import Frozen
+from core.base.model import Frozen
 
 Z = 1.96
 Metric = Callable[[Sequence[str], Collection[str]], float]

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, field_validator
 
+from core.base.errors import InvalidRequest, describe
+from core.base.file_errors import reading
 from core.discovery.messages import TaskText
-from core.errors import InvalidRequest, describe
-from core.reading import reading
 
 SHOP_TASKS = Path(__file__).with_name("shop_tasks.jsonl")
 _BETWEEN_NAMES = re.compile("[|;,\n，；、｜]")

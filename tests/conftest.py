@@ -1,3 +1,5 @@
+import uuid
+
 import pytest
 
 from tests.support.backend import Backend
@@ -15,6 +17,19 @@ def reach(tmp_path_factory):
     """One gateway for every test that neither kills it nor needs other settings. Begin with `reach.configure(…)`."""
     with Reach(tmp_path_factory.mktemp("reach"), {"tools": []}) as gateway:
         yield gateway
+
+
+@pytest.fixture
+def own():
+    """A name that no other test uses: keys, counters and cached results outlast a test on the shared gateway."""
+    return f"t{uuid.uuid4().hex[:10]}"
+
+
+@pytest.fixture
+def inbox():
+    """Receives webhooks."""
+    with Backend() as server:
+        yield server
 
 
 def pytest_collection_modifyitems(items):

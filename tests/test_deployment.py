@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from app.embedded.programs import find_program
-from core.settings import Settings
+from core.base.settings import Settings
 
 ROOT = Path(__file__).parent.parent
 SECRETS = ("POSTGRES_PASSWORD", "REDIS_PASSWORD", "QDRANT_API_KEY", "AGENT_REACH_SECRET_KEY")

@@ -5,7 +5,7 @@ import contextlib
 from temporalio import workflow
 
 from agent_reach import Status
-from core.plans import Gate, Plan
+from core.messages.plan import Gate, Plan
 from workflows.common import bookkeeping
 
 WAKE = "wake"

@@ -7,7 +7,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlreadyStartedError
 
 from agent_reach import Next, Status
-from core.plans import Admitted, AttemptOutcome, AttemptRequest, Conclusion, Ending, Plan, out_of_budget
+from core.messages.plan import Admitted, AttemptOutcome, AttemptRequest, Conclusion, Outcome, Plan, out_of_budget
 from workflows.approval import Wakeable
 from workflows.common import ONCE, TASK_TIMEOUT, bookkeeping
 
@@ -21,7 +21,7 @@ LONGEST_LOCAL_ATTEMPT_MS = 30_000
 # For what an attempt does around the sending; masking a large reply takes seconds. A write's is short, as it is
 # also how long a killed worker goes unnoticed, and a write that overruns it still settles its own outcome.
 _READ_MARGIN_S, _WRITE_MARGIN_S = 30.0, 3.0
-_LOST = Ending.failure("worker_lost", "The worker stopped during the attempt.", Next.RETRY)
+_LOST = Outcome.failure("worker_lost", "The worker stopped during the attempt.", Next.RETRY)
 
 
 @workflow.defn(name="call")

@@ -6,8 +6,8 @@ from temporalio import workflow
 
 from agent_reach import Status
 from core.catalog.chains import MAX_AT_ONCE
-from core.chains.messages import ChainEnd, Slot, StepRequest, StepStart, Stop
-from core.plans import Plan
+from core.messages.chain import ChainEnd, Slot, StepRequest, StepStart, Stop
+from core.messages.plan import Plan
 from workflows.approval import Wakeable
 from workflows.call import run_child
 from workflows.common import bookkeeping

@@ -5,7 +5,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-from core.deliveries import Delivery
+from core.messages.delivery import Delivery
 
 # Pauses of 1 s, 3 s, 9 s and so on up to an hour: about seven hours in all.
 RETRIES = RetryPolicy(

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from core.calls import Call
+from core.base.variables import Variables
 from core.catalog.targets import Target
 from core.catalog.tools import Idempotency
-from core.variables import Variables
+from core.messages.call import Call
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 

@@ -5,11 +5,11 @@ import pkgutil
 from pathlib import Path
 
 from activities.adapters.base import Adapter
-from activities.adapters.python import PythonAdapter
+from activities.adapters.python.adapter import PythonAdapter
 from agent_reach import AdapterFault, NeverSent
+from core.base.variables import MissingVariable, Variables
 from core.catalog.kinds import kind_of
 from core.catalog.targets import Target
-from core.variables import MissingVariable, Variables
 
 # On top of the target's connect timeout.
 _PROBE_S = 3

@@ -1,9 +1,9 @@
 from fastapi import APIRouter
 
 from agent_reach import Result
-from app.api.asking import CurrentCaller, Cursor, Limit, TheGateway
+from app.api.dependencies import CurrentCaller, Cursor, Limit, TheGateway
 from app.services.approvals import Approval, Decision
-from core.paging import Page
+from core.base.paging import Page
 
 router = APIRouter(prefix="/v1/approvals", tags=["approvals"])
 

@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Header
 
-from app.api.asking import TheGateway
+from app.api.dependencies import TheGateway
 
 router = APIRouter(prefix="/callbacks", tags=["agents"])
 

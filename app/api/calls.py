@@ -3,10 +3,10 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from agent_reach import Result
-from app.api.asking import CurrentAdmin, CurrentCaller, CurrentOrigin, TheGateway, WaitMs
+from app.api.dependencies import CurrentAdmin, CurrentCaller, CurrentOrigin, TheGateway, WaitMs
 from app.api.responses import STILL_OPEN, answer
 from app.services.calls import Resolution, ResultPage
-from core.calls import CallRequest
+from core.calls.requests import CallRequest
 
 router = APIRouter(prefix="/v1/calls", tags=["calls"])
 

@@ -2,10 +2,10 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 
-from app.api.asking import CurrentCaller, CurrentOrigin, TheGateway, WaitMs
 from app.api.calls import KEY_HEADER
+from app.api.dependencies import CurrentCaller, CurrentOrigin, TheGateway, WaitMs
 from app.api.responses import answer
-from core.calls import ChainRequest
+from core.calls.requests import ChainRequest
 from core.chains.drawing import as_svg
 from core.chains.report import ChainResult
 from core.chains.topology import Topology, as_mermaid

@@ -5,15 +5,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from app.api.asking import CurrentAdmin, CurrentCaller, TheGateway
-from app.gateway import Gateway
-from core.calls import Comment, Label
+from app.api.dependencies import CurrentAdmin, CurrentCaller, TheGateway
+from app.runtime.gateway import Gateway
+from core.base.errors import NotFound, UnknownTool
+from core.base.model import Frozen
+from core.base.paging import MAX_PAGE, Page
+from core.calls.requests import Comment, Label
 from core.discovery.messages import MAX_BATCH, Discovered, DiscoverOptions, DiscoverRequest
 from core.discovery.records import DAY_S
 from core.discovery.standing import Override, Standing
-from core.errors import NotFound, UnknownTool
-from core.model import Frozen
-from core.paging import MAX_PAGE, Page
 from core.store.discovery import Evaluation, Sampled, last_evaluation, sample_discoveries, save_evaluation
 
 router = APIRouter(prefix="/v1", tags=["discovery"])

@@ -3,11 +3,11 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from app.api.asking import CurrentAdmin, Limit, TheGateway
-from core.calls import Label
+from app.api.dependencies import CurrentAdmin, Limit, TheGateway
+from core.base.model import Frozen
+from core.base.paging import MAX_PAGE, Page
+from core.calls.requests import Label
 from core.discovery.examples import Example, State
-from core.model import Frozen
-from core.paging import MAX_PAGE, Page
 
 router = APIRouter(prefix="/v1/examples", tags=["discovery"])
 

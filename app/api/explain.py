@@ -1,6 +1,6 @@
 from fastapi import APIRouter
 
-from app.api.asking import CurrentCaller, CurrentOrigin, TheGateway
+from app.api.dependencies import CurrentCaller, CurrentOrigin, TheGateway
 from app.services.explain import ExplainRequest, Explanation
 
 router = APIRouter(prefix="/v1/explain", tags=["explain"])

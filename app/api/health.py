@@ -2,10 +2,10 @@ from importlib.metadata import version
 
 from fastapi import APIRouter
 
-from app.api.asking import CurrentAdmin, TheGateway
+from app.api.dependencies import CurrentAdmin, TheGateway
+from core.base.errors import Unavailable
+from core.base.model import Frozen
 from core.catalog.problems import Problem
-from core.errors import Unavailable
-from core.model import Frozen
 
 router = APIRouter(tags=["health"])
 VERSION = version("agent-reach-gateway")

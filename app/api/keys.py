@@ -1,8 +1,8 @@
 from fastapi import APIRouter
 
-from app.api.asking import CurrentAdmin, TheGateway
-from core.keys import Key, NewKey
-from core.paging import Page
+from app.api.dependencies import CurrentAdmin, TheGateway
+from core.auth.keys import Key, NewKey
+from core.base.paging import Page
 
 router = APIRouter(prefix="/v1/keys", tags=["keys"])
 

@@ -24,12 +24,12 @@ from app.api import (
     switches,
     tools,
 )
-from app.api.door import Door
+from app.api.middleware import RequestChecks
 from app.api.responses import REFUSALS, refusal
-from app.console.mounting import mount_console
-from app.gateway import Gateway
+from app.console.main import mount_console
 from app.mcp.routes import mount_mcp
-from core.errors import InvalidRequest, NotFound, ReachError, describe
+from app.runtime.gateway import Gateway
+from core.base.errors import InvalidRequest, NotFound, ReachError, describe
 
 # `records` comes before `calls`, or /v1/calls/export would be taken for an id.
 ROUTERS = (
@@ -67,7 +67,7 @@ def create_api(gateway: Gateway) -> FastAPI:
     mount_console(api, gateway)
     for module in ROUTERS:
         api.include_router(module.router)
-    api.add_middleware(Door, gateway=gateway)
+    api.add_middleware(RequestChecks, gateway=gateway)
     for kind in (ReachError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _refuse)
     _describe_bearer(api)

@@ -2,7 +2,7 @@ from fastapi import APIRouter
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import Response
 
-from app.api.asking import CurrentCaller, TheGateway
+from app.api.dependencies import CurrentCaller, TheGateway
 
 router = APIRouter(tags=["health"])
 

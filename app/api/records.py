@@ -6,12 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 from starlette.responses import StreamingResponse
 
-from app.api.asking import CurrentCaller, Cursor, Limit, TheGateway
+from app.api.dependencies import CurrentCaller, Cursor, Limit, TheGateway
 from app.services import exports
 from app.services.record_views import ActionFilter, ActionRecord, CallDetail, CallFilter, CallRecord, CallSummary
 from app.services.stats import Overview
-from core.model import Frozen
-from core.paging import Page
+from core.base.model import Frozen
+from core.base.paging import Page
 
 router = APIRouter(prefix="/v1", tags=["records"])
 

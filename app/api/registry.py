@@ -2,9 +2,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.api.asking import CurrentCaller, Cursor, Limit, TheGateway
-from app.registry.messages import ApplyRequest, Export, Outcome, Proposal, RollbackRequest, VersionDetail
-from core.paging import Page
+from app.api.dependencies import CurrentCaller, Cursor, Limit, TheGateway
+from app.registry.messages import ApplyRequest, ApplyResult, Export, Proposal, RollbackRequest, VersionDetail
+from core.base.paging import Page
 from core.registry.diff import Diff
 from core.store.registry import Publication
 
@@ -19,7 +19,7 @@ async def diff(body: Proposal, caller: CurrentCaller, gateway: TheGateway) -> Di
 
 
 @router.post("/apply")
-async def apply(body: ApplyRequest, caller: CurrentCaller, gateway: TheGateway, response: Response) -> Outcome:
+async def apply(body: ApplyRequest, caller: CurrentCaller, gateway: TheGateway, response: Response) -> ApplyResult:
     """Validate, dry-run and publish. 202 if the change waits for approval."""
     return _answered(await gateway.registry.apply(caller, body), response)
 
@@ -27,7 +27,7 @@ async def apply(body: ApplyRequest, caller: CurrentCaller, gateway: TheGateway, 
 @router.post("/rollback")
 async def rollback(
     caller: CurrentCaller, gateway: TheGateway, response: Response, body: RollbackRequest | None = None
-) -> Outcome:
+) -> ApplyResult:
     """Publish an earlier version again. 202 if the change waits for approval."""
     return _answered(await gateway.registry.rollback(caller, body or RollbackRequest()), response)
 
@@ -51,7 +51,7 @@ async def export(caller: CurrentCaller, gateway: TheGateway, version: Name = Non
     return await gateway.registry.export(caller, version, team)
 
 
-def _answered(outcome: Outcome, response: Response) -> Outcome:
+def _answered(outcome: ApplyResult, response: Response) -> ApplyResult:
     if outcome.status == "pending_approval":
         response.status_code = 202
     return outcome

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 from starlette.responses import JSONResponse, Response
 
 from agent_reach import ErrorInfo, Result
+from core.base.errors import ReachError
 from core.chains.report import ChainResult
-from core.errors import ReachError
 
 
 class Refusal(BaseModel):

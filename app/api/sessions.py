@@ -1,6 +1,6 @@
 from fastapi import APIRouter
 
-from app.api.asking import CurrentCaller, Cursor, Limit, TheGateway
+from app.api.dependencies import CurrentCaller, Cursor, Limit, TheGateway
 from app.services.sessions import PAGE, Session
 
 router = APIRouter(prefix="/v1/sessions", tags=["records"])

@@ -1,8 +1,8 @@
 from fastapi import APIRouter
 
-from app.api.asking import CurrentCaller, Cursor, Limit, TheGateway
+from app.api.dependencies import CurrentCaller, Cursor, Limit, TheGateway
 from app.registry.subscriptions import Notice, SubscribeRequest, Subscription
-from core.paging import Page
+from core.base.paging import Page
 
 router = APIRouter(prefix="/v1", tags=["subscriptions"])
 

@@ -1,12 +1,12 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from app.api.asking import CurrentAdmin, TheGateway
-from core.calls import Comment, Label
-from core.errors import UnknownTool
-from core.model import Frozen
-from core.paging import Page
-from core.switches import Switch, SwitchKind
+from app.api.dependencies import CurrentAdmin, TheGateway
+from core.auth.switches import Switch, SwitchKind
+from core.base.errors import UnknownTool
+from core.base.model import Frozen
+from core.base.paging import Page
+from core.calls.requests import Comment, Label
 
 router = APIRouter(prefix="/v1/switches", tags=["switches"])
 

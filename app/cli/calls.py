@@ -18,7 +18,7 @@ from app.cli.common import (
     print_table,
     printable,
 )
-from core.errors import InvalidRequest
+from core.base.errors import InvalidRequest
 
 CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's invocation id.")]
 IdempotencyKey = Annotated[str | None, typer.Option(help="Run the command again with it to get the same call.")]

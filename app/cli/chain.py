@@ -10,7 +10,7 @@ import typer
 
 from app.cli.calls import IdempotencyKey, SessionId, User
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, json_option, print_json, print_table, printable
-from core.errors import InvalidChain
+from core.base.errors import InvalidChain
 
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 
@@ -22,8 +22,8 @@ class Format(StrEnum):
 
 
 def _read(file: Path) -> dict[str, Any]:
+    from core.base.file_errors import reading
     from core.catalog.documents import parse
-    from core.reading import reading
 
     with reading(file, InvalidChain):
         documents = parse(file.read_text(encoding="utf-8-sig"), is_json=file.suffix.lower() == ".json")

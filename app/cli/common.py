@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from core.errors import InvalidRequest, SetupError
+from core.base.errors import InvalidRequest, SetupError
 
 if TYPE_CHECKING:
     from agent_reach import ReachClient
-    from core.settings import Settings
+    from core.base.settings import Settings
 
 DEFAULT_URL = "http://127.0.0.1:8900"
 
@@ -32,7 +32,7 @@ def settings_from(**flags: Any) -> "Settings":
     from pydantic import ValidationError
     from pydantic_settings import SettingsError
 
-    from core.settings import Settings
+    from core.base.settings import Settings
 
     try:
         return Settings(**{name: value for name, value in flags.items() if value is not None})

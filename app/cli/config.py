@@ -55,7 +55,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to wr
     """Write a starting configuration: the example shop's tools, routes and policies."""
     import shlex
 
-    from core.errors import SetupError
+    from core.base.errors import SetupError
 
     template = dict(_template(files("manifests"), folder))
     if taken := [str(path) for path in template if path.exists() or path.is_symlink()]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, json_option, print_json, print_table, printable
-from core.errors import InvalidRequest
+from core.base.errors import InvalidRequest
 
 
 class Override(StrEnum):

@@ -8,7 +8,7 @@ import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, print_json, print_table
 from app.cli.examples import write_file
-from core.errors import InvalidRequest
+from core.base.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from core.catalog.catalog import Catalog

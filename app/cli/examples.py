@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, every_item, print_json, print_table, printable
-from core.errors import InvalidRequest
+from core.base.errors import InvalidRequest
 
 app = typer.Typer(help="Review what discovery has learnt from use.", no_args_is_help=True)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, json_option, print_json, print_table, printable
-from core.errors import InvalidRequest
+from core.base.errors import InvalidRequest
 
 _APPLIES = {True: "yes", False: "no", None: "maybe"}
 

@@ -8,7 +8,7 @@ import typer
 
 from app.cli.common import AsJson, print_json, printable
 from app.cli.import_secrets import keep_secrets_out
-from core.errors import InvalidConfiguration
+from core.base.errors import InvalidConfiguration
 
 
 def import_mcp(
@@ -29,7 +29,7 @@ def import_mcp(
 
     import structlog
 
-    from activities.adapters.mcp_import import draft_tools, list_tools
+    from activities.adapters.mcp.importer import draft_tools, list_tools
     from core.catalog.writer import check_import_name, size_advice, write_manifests
 
     check_import_name(name)

@@ -30,8 +30,8 @@ def openapi(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Write a manifest for each operation of an OpenAPI document."""
+    from core.base.errors import InvalidConfiguration
     from core.catalog.writer import size_advice, write_manifests
-    from core.errors import InvalidConfiguration
     from core.openapi.document import load_document
     from core.openapi.importer import ImportOptions, import_document
     from core.openapi.security import key_headers

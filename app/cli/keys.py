@@ -10,14 +10,14 @@ import typer
 from app.cli.common import AsJson, Data, Db, print_json, print_table, settings_from
 
 if TYPE_CHECKING:
-    from core.keys import Keys
+    from core.auth.keys import Keys
 
 T = TypeVar("T")
 app = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 
 
 def _with_keys(data: Path | None, db: str | None, work: "Callable[[Keys], Awaitable[T]]") -> T:
-    from core.keys import Keys
+    from core.auth.keys import Keys
     from core.store.opening import open_store
 
     async def run() -> T:

@@ -27,7 +27,7 @@ from app.cli import (
     switches,
 )
 from app.cli.common import printable
-from core.errors import ReachError
+from core.base.errors import ReachError
 
 app = typer.Typer(
     help="The gateway between AI agents and the systems they act on.",

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, Url
-from core.errors import SetupError
+from core.base.errors import SetupError
 
 
 def mcp(

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, print_json, print_table, printable
-from core.errors import InvalidRequest, ReachError, Unavailable
+from core.base.errors import InvalidRequest, ReachError, Unavailable
 
 
 class Form(StrEnum):

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, every_item, print_json, print_table, printable
-from core.errors import InvalidRequest, SetupError
+from core.base.errors import InvalidRequest, SetupError
 
 # `export` leaves it, and `apply` keeps it current: the version that the folder was made from, at each gateway.
 BASE_FILE = ".agent-reach-base"

@@ -43,7 +43,7 @@ def serve(
     gc.disable()
     import uvloop
 
-    from app.serve import run_gateway, run_worker
+    from app.runtime.serve import run_gateway, run_worker
 
     gc.freeze()
     gc.enable()

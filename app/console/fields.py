@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from app.api.door import check_json
-from core.errors import InvalidRequest
+from app.api.middleware import check_json
+from core.base.errors import InvalidRequest
 
 _NUMBER = re.compile(r"([+-]?)(\d+)?(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 

@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 import httpx
 
-from app.gateway import Gateway
-from core.errors import NotFound, Unauthenticated, Unavailable
-from core.identity import Caller
-from core.oidc import Oidc
+from app.runtime.gateway import Gateway
+from core.auth.identity import Caller
+from core.auth.oidc import Oidc
+from core.base.errors import NotFound, Unauthenticated, Unavailable
 
 _TIMEOUT_S = 10
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from redis import RedisError
 
-from app.gateway import Gateway
-from core.errors import Unavailable
-from core.identity import Caller
+from app.runtime.gateway import Gateway
+from core.auth.identity import Caller
+from core.base.errors import Unavailable
 
 KEY_LIFE_S = 12 * 3600
 # The provider is not asked again meanwhile, so this is how long a person whom it has removed stays in.

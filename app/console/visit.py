@@ -18,9 +18,9 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from app.console import formats, plots
 from app.console.language import language_of, translate
 from app.console.sign_ins import SignIns
-from app.gateway import Gateway
-from core.errors import Forbidden, InvalidRequest, ReachError, Unauthenticated, describe
-from core.identity import AUDITOR, Caller
+from app.runtime.gateway import Gateway
+from core.auth.identity import AUDITOR, Caller
+from core.base.errors import Forbidden, InvalidRequest, ReachError, Unauthenticated, describe
 
 HOME = "/console/"
 SIGN_IN_COOKIE = "reach_sign_in"

@@ -16,10 +16,10 @@ from agent_reach import AsyncReachClient, GatewayError
 from app.console.sign_ins import LINK_LIFE_S, SignIns
 from app.demo.hosting import running_shop
 from app.demo.tour import Tour, TourFailed, run_tour
-from app.serve import running_gateway
+from app.runtime.serve import running_gateway
+from core.auth.identity import ADMIN
+from core.base.settings import Settings
 from core.catalog.catalog import Catalog
-from core.identity import ADMIN
-from core.settings import Settings
 from eval.runner import evaluate
 from eval.tasks import read_tasks
 

@@ -10,7 +10,7 @@ import typer
 
 from agent_reach import AsyncReachClient, Result, Status
 from app.demo.records import SILENT_CUSTOMER
-from core.errors import ReachError
+from core.base.errors import ReachError
 
 WAIT_MS = 60_000
 

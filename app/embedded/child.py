@@ -13,7 +13,7 @@ import structlog
 
 from app.embedded.programs import find_program
 from app.embedded.services import ServicesFile
-from core.errors import SetupError
+from core.base.errors import SetupError
 
 log = structlog.get_logger()
 

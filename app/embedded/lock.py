@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from core.errors import SetupError
+from core.base.errors import SetupError
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import random
 import socket
 
-from core.errors import SetupError
+from core.base.errors import SetupError
 
 # Below the range that the kernel hands to outgoing connections, one of which could take a port during a restart.
 PORTS = range(15_000, 32_000)

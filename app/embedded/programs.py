@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from core.errors import SetupError
+from core.base.errors import SetupError
 
 VERSIONS = {
     "temporalio-cli": ">=1.6,<2",

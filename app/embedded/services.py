@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from core.errors import SetupError
+from core.base.errors import SetupError
 
 EXIT_TIMEOUT_S = 30
 

@@ -10,7 +10,7 @@ import mcp_types as types
 from mcp.shared.inbound import encode_header_value
 from pydantic_core import from_json, to_json
 
-from core.errors import SetupError
+from core.base.errors import SetupError
 
 Message = dict[str, Any]
 

@@ -11,14 +11,14 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
 from agent_reach import Status
-from app.gateway import Gateway
-from app.mcp import answers, fixed
+from app.mcp import builtin_tools, results
 from app.mcp.listing import own_name, page_of
-from core.admission.service import Origin
-from core.calls import CallRequest, ChainRequest, RequestContext
+from app.runtime.gateway import Gateway
+from core.auth.identity import Caller
+from core.base.errors import InvalidRequest, ReachError, describe
+from core.calls.admission import Origin
+from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.discovery.messages import DiscoverRequest
-from core.errors import InvalidRequest, ReachError, describe
-from core.identity import Caller
 
 Context = ServerRequestContext[Any, Request]
 Model = TypeVar("Model", bound=BaseModel)
@@ -55,17 +55,17 @@ class Handlers:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._fixed = {
-            fixed.SEARCH: self._search,
-            fixed.CALL: self._call,
-            fixed.CHAIN: self._chain,
-            fixed.RESULT: self._result,
-            fixed.CANCEL: self._cancel,
+            builtin_tools.SEARCH: self._search,
+            builtin_tools.CALL: self._call,
+            builtin_tools.CHAIN: self._chain,
+            builtin_tools.RESULT: self._result,
+            builtin_tools.CANCEL: self._cancel,
         }
 
     async def list_tools(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         assert context.request
         if not lists_all(context.request):
-            return types.ListToolsResult(tools=fixed.FIXED)
+            return types.ListToolsResult(tools=builtin_tools.FIXED)
         asking = _asking(context)
         try:
             stated, _ = asking.read(RequestContext, {})
@@ -80,52 +80,56 @@ class Handlers:
             if handle := self._fixed.get(params.name):
                 # Models fill optional arguments with null or "", and send objects as text.
                 given = {
-                    name: fixed.unquoted(value) if name in ("arguments", "user", "steps") else value
+                    name: builtin_tools.unquoted(value) if name in ("arguments", "user", "steps") else value
                     for name, value in arguments.items()
                     if value is not None and value != ""
                 }
                 return await handle(asking, given)
             return await self._direct(asking, params.name, arguments)
         except ReachError as refusal:
-            return answers.of_refusal(refusal)
+            return results.of_refusal(refusal)
 
     async def _direct(self, asking: Asking, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        fields = {"tool": own_name(self._gateway.live.current, name), "arguments": arguments, "wait_ms": fixed.WAIT_MS}
+        fields = {
+            "tool": own_name(self._gateway.live.current, name),
+            "arguments": arguments,
+            "wait_ms": builtin_tools.WAIT_MS,
+        }
         result = await self._gateway.calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
-        return answers.of_result(result, direct=True)
+        return results.of_result(result, direct=True)
 
     async def _search(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         request, _ = asking.read(DiscoverRequest, _renamed(arguments, "query", "task"))
-        return answers.of_search(await self._gateway.tools.discover(asking.caller, request))
+        return results.of_search(await self._gateway.tools.discover(asking.caller, request))
 
     async def _call(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
-        fields = self._owned({"wait_ms": fixed.WAIT_MS, **_renamed(arguments, "name", "tool")})
+        fields = self._owned({"wait_ms": builtin_tools.WAIT_MS, **_renamed(arguments, "name", "tool")})
         result = await self._gateway.calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
-        return answers.of_result(result)
+        return results.of_result(result)
 
     async def _chain(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
-        fields = {"wait_ms": fixed.WAIT_MS, **arguments}
+        fields = {"wait_ms": builtin_tools.WAIT_MS, **arguments}
         if isinstance(steps := fields.get("steps"), list):
             fields["steps"] = [self._owned(step) for step in steps]
-        return answers.of_chain(await self._gateway.chains.submit(asking.caller, *asking.read(ChainRequest, fields)))
+        return results.of_chain(await self._gateway.chains.submit(asking.caller, *asking.read(ChainRequest, fields)))
 
     async def _result(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
-        asked, _ = asking.read(fixed.FollowUp, arguments)
+        asked, _ = asking.read(builtin_tools.FollowUp, arguments)
         calls, call_id = self._gateway.calls, asked.invocation_id
         result = await calls.get(asking.caller, call_id, asked.wait_ms, asking.origin)
         # A model may send an offset of 0 for a result that was never cut.
         if asked.offset is not None and result.truncated:
-            return answers.of_page(call_id, asked.offset, await calls.page(asking.caller, call_id, asked.offset))
+            return results.of_page(call_id, asked.offset, await calls.page(asking.caller, call_id, asked.offset))
         row = await calls.readable(asking.caller, call_id)
         # A chain from the configuration is a tool, and answers like one.
         if row.outline is not None and row.tool not in self._gateway.live.current.chains:
-            return answers.of_chain(await self._gateway.chains.get(asking.caller, call_id, 0, asking.origin))
-        return answers.of_result(result)
+            return results.of_chain(await self._gateway.chains.get(asking.caller, call_id, 0, asking.origin))
+        return results.of_result(result)
 
     async def _cancel(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
-        asked, _ = asking.read(fixed.Handle, arguments)
+        asked, _ = asking.read(builtin_tools.Handle, arguments)
         result = await self._gateway.calls.cancel(asking.caller, asked.invocation_id)
-        answer = answers.of_result(result)
+        answer = results.of_result(result)
         answer.is_error = result.ended and result.status != Status.CANCELLED
         if answer.is_error:
             answer.content.insert(0, types.TextContent(text="Nothing was cancelled: the call had already ended."))

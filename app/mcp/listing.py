@@ -10,9 +10,9 @@ from mcp import MCPError
 
 from agent_reach.names import REWRITTEN, exported_name
 from agent_reach.schemas import REFUSED_AT_TOP, plain_schema
-from app.mcp.fixed import FIXED_NAMES, FOLLOWING
+from app.mcp.builtin_tools import FIXED_NAMES, FOLLOWING
 from app.services.tools import in_order
-from core.admission.checks import deprecation
+from core.calls.checks import deprecation
 from core.catalog.catalog import Catalog
 from core.catalog.tools import Tool
 

@@ -17,12 +17,12 @@ from starlette.types import Message, Receive, Scope, Send
 
 from app.api.health import VERSION
 from app.api.responses import refusal
-from app.gateway import Gateway
-from app.mcp.fixed import INSTRUCTIONS
+from app.mcp.builtin_tools import INSTRUCTIONS
+from app.mcp.fast_path import answer_call
 from app.mcp.handlers import Handlers
-from app.mcp.shortcut import answer_call
-from core.errors import Forbidden, NotFound
-from core.settings import Settings
+from app.runtime.gateway import Gateway
+from core.base.errors import Forbidden, NotFound
+from core.base.settings import Settings
 
 METADATA = "/.well-known/oauth-protected-resource"
 _LOOPBACK = [f"{host}{port}" for host in ("localhost", "127.0.0.1", "[::1]") for port in ("", ":*")]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from app.registry.messages import Check
+from core.base.errors import InvalidRequest, ReachError
 from core.catalog.bundle import holds_tasks
 from core.catalog.catalog import Catalog
-from core.errors import InvalidRequest, ReachError
 from core.registry.diff import Version
 from eval.tasks import Task, read_tasks
 

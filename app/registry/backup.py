@@ -1,4 +1,4 @@
-"""Backing up an embedded data folder, and restoring it.
+"""Infrastructure up an embedded data folder, and restoring it.
 
 Temporal's files are left out on purpose. The store has every accepted call, whereas a workflow from the past would send
 its write again, go on with its chain, or catch up on its schedule.
@@ -22,14 +22,14 @@ from sqlalchemy import Connection, select
 from agent_reach import Next, Status
 from agent_reach.results import OPEN_STATUSES
 from app.embedded.lock import hold_data_folder
-from core.errors import SetupError
-from core.model import Frozen
-from core.plans import Ending, Plan
-from core.settings import Settings
+from core.base.errors import SetupError
+from core.base.model import Frozen
+from core.base.settings import Settings
+from core.base.vault import Vault
+from core.messages.plan import Outcome, Plan
 from core.store import calls, tables
 from core.store.actions import record_action
 from core.store.opening import SECRET_FILE, open_store, open_vault
-from core.vault import Vault
 
 STORE_FILE = "store.db"
 MANIFEST_FILE = "backup.json"
@@ -154,8 +154,8 @@ def _unpack(file: Path, folder: Path) -> Manifest:
 
 def _hold_back(connection: Connection, vault: Vault, taken_at: datetime) -> Restored:
     since = f"The gateway was restored from a backup of {taken_at:%Y-%m-%d %H:%M:%S} UTC"
-    lost = Ending.failure("restored", f"{since}, when this call was running.", Next.RETRY)
-    unknown = Ending.failure("restored", f"{since}, when this was unfinished.", Next.ASK_HUMAN, Status.OUTCOME_UNKNOWN)
+    lost = Outcome.failure("restored", f"{since}, when this call was running.", Next.RETRY)
+    unknown = Outcome.failure("restored", f"{since}, when this was unfinished.", Next.ASK_HUMAN, Status.OUTCOME_UNKNOWN)
     held, pending = [], 0
     for row in calls.rows_of(connection, select(tables.calls).where(tables.calls.c.status.in_(OPEN_STATUSES))):
         if row.status == Status.PENDING_APPROVAL and row.plan:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from activities.adapters.settings import resolve_url
+from activities.adapters.common.settings import resolve_url
+from core.base.variables import REFERENCE, MissingVariable, Variables
 from core.catalog.building import build
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
@@ -22,7 +23,6 @@ from core.catalog.problems import Problem
 from core.catalog.targets import Target
 from core.catalog.teams import Team
 from core.policy.patterns import matcher
-from core.variables import REFERENCE, MissingVariable, Variables
 
 _SECTIONS = ("tools", "routes", "chains", "targets", "policies", "rules", "schedules")
 _FILE_DATABASES = ("sqlite", "duckdb")

@@ -8,14 +8,14 @@ from agent_reach import NeverSent
 from app.registry.accuracy import check_accuracy
 from app.registry.boundary import runs_here
 from app.registry.messages import Check
+from core.base.errors import InvalidRequest
+from core.base.variables import REFERENCE
 from core.catalog.catalog import Catalog
 from core.catalog.crosschecks import texts
 from core.catalog.targets import Target
 from core.catalog.teams import FOLDER
-from core.errors import InvalidRequest
 from core.registry.diff import Version
 from core.registry.requests import ChangeRequest
-from core.variables import REFERENCE
 
 _AT_ONCE = 16
 

@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from core.calls import Comment, Label
+from core.base.model import Frozen
+from core.calls.requests import Comment, Label
 from core.catalog.bundle import SUFFIXES, TASK_FILES, AdapterFile
 from core.catalog.problems import Problem
-from core.model import Frozen
 from core.registry.diff import Diff
 from core.store.registry import Publication
 
@@ -65,7 +65,7 @@ class Check(Frozen):
     detail: str = ""
 
 
-class Outcome(Frozen):
+class ApplyResult(Frozen):
     status: Literal["published", "pending_approval", "dry_run", "unchanged"]
     version: str
     # In the history, once it is published.

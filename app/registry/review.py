@@ -7,12 +7,12 @@ from sqlalchemy import Connection
 
 from activities.adapters.base import Adapter, Dispatch, Reply
 from agent_reach import NeverSent, OutcomeUnknown, Status
-from app.launcher import Launcher
-from core.admission.planning import draft_row
-from core.admission.service import Admission
-from core.background import Background
-from core.errors import ReachError
-from core.identity import Caller
+from app.runtime.launcher import Launcher
+from core.auth.identity import Caller
+from core.base.background import Background
+from core.base.errors import ReachError
+from core.calls.admission import Admission
+from core.calls.planning import draft_row
 from core.registry.diff import Version
 from core.registry.requests import EXPIRY_S, ChangeRequest, plan_for
 from core.registry.versions import Versions

@@ -7,25 +7,25 @@ from typing import Any
 from sqlalchemy import select
 
 from activities.adapters.pool import Adapters
-from app.launcher import Launcher
 from app.registry.boundary import local_changes
 from app.registry.dry_run import DryRun, require_passed
-from app.registry.following import Follower, Recorder
-from app.registry.messages import ApplyRequest, Export, Outcome, Proposal, RollbackRequest, VersionDetail
-from app.registry.parts import compile_part, compile_whole, part_of, team_for
+from app.registry.messages import ApplyRequest, ApplyResult, Export, Proposal, RollbackRequest, VersionDetail
+from app.registry.ownership import compile_part, compile_whole, part_of, team_for
 from app.registry.review import Publisher, Review, authorship
-from core.admission.service import Admission
-from core.background import Background
+from app.registry.sync import Follower, Recorder
+from app.runtime.launcher import Launcher
+from core.auth.identity import Caller
+from core.base.background import Background
+from core.base.errors import Conflict, Forbidden, InvalidRequest, NotFound
+from core.base.paging import Page
+from core.base.settings import Settings
+from core.calls.admission import Admission
 from core.catalog.bundle import Bundle, Sources
 from core.catalog.problems import Problem
 from core.catalog.teams import Team
-from core.errors import Conflict, Forbidden, InvalidRequest, NotFound
-from core.identity import Caller
-from core.paging import Page
 from core.registry.diff import Diff, Version, compare
 from core.registry.requests import PUBLISH, ChangeRequest
 from core.registry.versions import StaleBase, Versions
-from core.settings import Settings
 from core.store import registry
 from core.store.actions import record_action
 from core.store.database import StoreDown
@@ -53,7 +53,7 @@ class Registry:
         new, _ = await self._build(old, team, Bundle(files=proposal.files, adapters=proposal.adapters))
         return await self.versions.diff(old, new, caller)
 
-    async def apply(self, caller: Caller, asked: ApplyRequest) -> Outcome:
+    async def apply(self, caller: Caller, asked: ApplyRequest) -> ApplyResult:
         old, team = await self._standing(caller, asked.team)
         if not asked.dry_run:
             self._refuse_while_watching()
@@ -69,7 +69,7 @@ class Registry:
         outcome = await self._change(caller, old, new, diff, _request("apply", diff, team, options), asked.dry_run)
         return outcome.model_copy(update={"warnings": warnings})
 
-    async def rollback(self, caller: Caller, asked: RollbackRequest) -> Outcome:
+    async def rollback(self, caller: Caller, asked: RollbackRequest) -> ApplyResult:
         old, team = await self._standing(caller, asked.team)
         self._refuse_while_watching()
         if asked.base is not None:
@@ -166,16 +166,16 @@ class Registry:
 
     async def _change(
         self, caller: Caller, old: Version, new: Version, diff: Diff, request: ChangeRequest, dry_run: bool = False
-    ) -> Outcome:
+    ) -> ApplyResult:
         if new.id == old.id:
-            return Outcome(status="unchanged", version=new.id, diff=diff)
+            return ApplyResult(status="unchanged", version=new.id, diff=diff)
         await self._refuse_commands(old, new)
         # A probe is sent real credentials, so it is on record even when nothing is published.
         if targets := [it.name for it in diff.changes if it.section == "targets" and it.kind != "removed"]:
             await self._record(caller, "registry.dry_run", new.id, team=request.team, targets=targets[:100])
         checks = await self._dry_run.run(old, new, request, unreviewed=self._settings.review)
         require_passed(checks)
-        outcome = Outcome(status="dry_run", version=new.id, diff=diff, checks=checks)
+        outcome = ApplyResult(status="dry_run", version=new.id, diff=diff, checks=checks)
         if dry_run:
             return outcome
         if self._settings.review:

@@ -9,11 +9,11 @@ from pydantic import Field, field_validator
 from sqlalchemy import Connection, Table, select
 
 from app.services.tools import Tools
+from core.auth.identity import Caller
+from core.base.errors import NotFound, UnknownTool
+from core.base.model import Frozen
+from core.base.paging import Page
 from core.catalog.majors import major_of, name_of, split_major
-from core.errors import NotFound, UnknownTool
-from core.identity import Caller
-from core.model import Frozen
-from core.paging import Page
 from core.policy.access import visible_tools
 from core.registry.pins import Pins, versions_of
 from core.store.database import Store, upsert

@@ -8,17 +8,17 @@ from typing import Any, Literal
 from sqlalchemy import Connection
 
 from agent_reach import Next, Result, Status
-from app.launcher import Launcher
-from app.services.viewing import masks_for, owns, reader_masks
-from core.background import Background
-from core.calls import Comment
+from app.runtime.launcher import Launcher
+from app.services.read_access import masks_for, owns, reader_masks
+from core.auth.identity import Caller
+from core.base.background import Background
+from core.base.errors import AlreadyDecided, Forbidden, NotFound
+from core.base.model import Asked, Frozen
+from core.base.paging import Page
+from core.calls.recorder import Recorder
+from core.calls.requests import Comment
 from core.catalog.live import LiveCatalog
-from core.errors import AlreadyDecided, Forbidden, NotFound
-from core.identity import Caller
-from core.model import Asked, Frozen
-from core.outcomes import Outcomes
-from core.paging import Page
-from core.plans import Ending
+from core.messages.plan import Outcome
 from core.policy.masking import mask, strike
 from core.registry import requests
 from core.registry.diff import Diff
@@ -60,7 +60,7 @@ class Approval(Frozen):
 class Approvals:
     live: LiveCatalog
     store: Store
-    outcomes: Outcomes
+    outcomes: Recorder
     launcher: Launcher
     background: Background
     versions: Versions
@@ -101,7 +101,7 @@ class Approvals:
             record_action(connection, actor=by.id, action=action, subject=row.id, tenant=row.tenant, **detail)
             if decision.decision == "reject":
                 message = f"{by.id} rejected the call" + (f": {decision.comment}" if decision.comment else ".")
-                ending = Ending.failure("rejected", message, Next.GIVE_UP, Status.REJECTED)
+                ending = Outcome.failure("rejected", message, Next.GIVE_UP, Status.REJECTED)
                 return calls.end(connection, row, ending, wake_pending=True)
             if undecided - roles:
                 return row

@@ -8,17 +8,17 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from agent_reach import Next, Result, Status
-from app.launcher import Launcher
-from app.services.viewing import may_read, owns, reader_masks, require_admin, result_for
-from core.admission.service import Admission, Entry, Origin
-from core.background import Background
-from core.calls import MAX_WAIT_MS, CallRequest, ChainRequest, Comment
-from core.cancelling import Cancelling
-from core.errors import Conflict, Forbidden, NotFound
-from core.identity import Caller
-from core.model import Asked, Frozen
-from core.outcomes import Outcomes
-from core.plans import Ending
+from app.runtime.launcher import Launcher
+from app.services.read_access import may_read, owns, reader_masks, require_admin, result_for
+from core.auth.identity import Caller
+from core.base.background import Background
+from core.base.errors import Conflict, Forbidden, NotFound
+from core.base.model import Asked, Frozen
+from core.calls.admission import Admission, Entry, Origin
+from core.calls.cancelling import Cancelling
+from core.calls.recorder import Recorder
+from core.calls.requests import MAX_WAIT_MS, CallRequest, ChainRequest, Comment
+from core.messages.plan import Outcome
 from core.policy.masking import mask
 from core.store import calls
 from core.store.actions import record_action
@@ -44,7 +44,7 @@ class ResultPage(Frozen):
 @dataclass(frozen=True)
 class Calls:
     admission: Admission
-    outcomes: Outcomes
+    outcomes: Recorder
     cancelling: Cancelling
     launcher: Launcher
     background: Background
@@ -118,13 +118,13 @@ class Calls:
         masks = plan.shaping.masks if plan else ()
         said = f"{caller.id} settled this call as {resolution.outcome}."
         if resolution.outcome == "succeeded":
-            ending = Ending(status=Status.SUCCEEDED, data=mask(resolution.data, masks), warnings=(said,))
+            ending = Outcome(status=Status.SUCCEEDED, data=mask(resolution.data, masks), warnings=(said,))
         elif unknown.kind == "chain":
             # Running it again would repeat the writes that stand.
-            ending = Ending.failure("resolved_as_failed", f"{said} See its steps for what stands.", Next.ASK_HUMAN)
+            ending = Outcome.failure("resolved_as_failed", f"{said} See its steps for what stands.", Next.ASK_HUMAN)
             ending = ending.model_copy(update={"extra": unknown.answer().model_extra or {}})
         else:
-            ending = Ending.failure("resolved_as_failed", said, Next.RETRY)
+            ending = Outcome.failure("resolved_as_failed", said, Next.RETRY)
 
         def settle(connection: Connection, row: CallRow) -> CallRow:
             if row.status != Status.OUTCOME_UNKNOWN:

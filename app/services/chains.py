@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from app.services.calls import Calls
-from app.services.viewing import result_for
-from core.admission.service import Origin
-from core.calls import ChainRequest
+from app.services.read_access import result_for
+from core.auth.identity import Caller
+from core.base.errors import NotFound
+from core.calls.admission import Origin
+from core.calls.requests import ChainRequest
 from core.catalog.live import LiveCatalog
 from core.chains.report import ChainResult, Run
 from core.chains.topology import Topology, topology_of
-from core.errors import NotFound
-from core.identity import Caller
 from core.store import chains
 from core.store.database import Store, StoreDown
 

@@ -8,29 +8,30 @@ from typing import Literal
 from pydantic import Field
 from redis import RedisError
 
-from activities.targets import Targets
+from activities.targets.selection import Targets
 from agent_reach import ErrorInfo
-from core.admission.legs import hints_of, narrow
-from core.admission.planning import Planner, draft_row
-from core.calls import Call, CallRequest, Label
+from core.auth.identity import Caller, Subject
+from core.auth.keys import Keys
+from core.auth.switches import Switches
+from core.base.errors import Forbidden, InvalidArguments, NotFound, ReachError, Unavailable
+from core.base.model import Frozen
+from core.base.variables import MissingVariable, Variables
+from core.calls.planning import Planner, draft_row
+from core.calls.requests import CallRequest, Label
+from core.calls.route_matching import hints_of, narrow
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
 from core.catalog.policies import Policy, Rule
 from core.catalog.targets import Target
 from core.catalog.tools import Tool
 from core.discovery.standing import Standings
-from core.errors import Forbidden, InvalidArguments, NotFound, ReachError, Unavailable
-from core.identity import Caller, Subject
-from core.keys import Keys
-from core.model import Frozen
+from core.messages.call import Call
+from core.messages.policy import Limit
 from core.policy.access import decide, policies_for, policies_naming, rule_label, subject_for, visible_tools
 from core.policy.conditions import compile_condition
 from core.policy.facts import CallFacts
 from core.policy.patterns import matcher
 from core.policy.quotas import Quotas
-from core.policy.values import Limit
-from core.switches import Switches
-from core.variables import MissingVariable, Variables
 
 _BY_ARGUMENTS = "That depends on the arguments."
 

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel
 
-from core.paging import Page
+from core.base.paging import Page
 
 M = TypeVar("M", bound=BaseModel)
 Format = Literal["jsonl", "csv"]

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from agent_reach import Result, Status
-from app.services.viewing import reader_masks, result_for
-from core.calls import Label
+from app.services.read_access import reader_masks, result_for
+from core.auth.identity import AUDITOR, Caller
+from core.base.model import Frozen
+from core.calls.requests import Label
 from core.catalog.catalog import Catalog
-from core.identity import AUDITOR, Caller
-from core.model import Frozen
 from core.policy.masking import mask
 from core.store.calls import REFUSED, CallRow
 from core.store.search import Scope, Search

@@ -19,10 +19,10 @@ from app.services.record_views import (
     scope_of,
     summary_of,
 )
+from core.auth.identity import Caller
+from core.base.errors import NotFound
+from core.base.paging import MAX_PAGE, Page
 from core.catalog.live import LiveCatalog
-from core.errors import NotFound
-from core.identity import Caller
-from core.paging import MAX_PAGE, Page
 from core.store import approvals, search
 from core.store.calls import CallRow
 from core.store.database import Store

@@ -9,9 +9,9 @@ from sqlalchemy import Connection, RowMapping, Table
 
 from app.services.record_views import CallDetail, scope_of
 from app.services.records import Records, read_flushed
-from core.errors import NotFound
-from core.identity import Caller
-from core.ids import root_id
+from core.auth.identity import Caller
+from core.base.errors import NotFound
+from core.base.ids import root_id
 from core.store import search
 from core.store.calls import CallRow
 from core.store.discovery import discoveries

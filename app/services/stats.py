@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 
 from agent_reach import Status
 from app.services.record_views import CallFilter
-from core.errors import InvalidRequest
-from core.identity import Caller
+from core.auth.identity import Caller
+from core.base.errors import InvalidRequest
 from core.store.calls import REFUSED
 from core.store.database import Store
 from core.store.stats import Count, count_calls

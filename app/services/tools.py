@@ -7,18 +7,18 @@ from datetime import date
 from functools import lru_cache
 from typing import Any
 
+from core.auth.identity import Caller, Subject
+from core.auth.switches import Switches
+from core.base.errors import UnknownTool
+from core.base.model import Frozen
+from core.base.paging import Page
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
 from core.catalog.tools import Action, Idempotency, Tool
 from core.discovery.messages import Discovered, DiscoverRequest
 from core.discovery.service import Discovery
-from core.errors import UnknownTool
-from core.identity import Caller, Subject
-from core.model import Frozen
-from core.paging import Page
 from core.policy.access import subject_for, visible_tools
 from core.registry.pins import Pins, versions_of
-from core.switches import Switches
 
 
 class ToolView(Frozen):

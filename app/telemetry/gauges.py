@@ -8,7 +8,7 @@ from typing import Any
 from prometheus_client.core import GaugeMetricFamily
 from redis import RedisError
 
-from activities.targets import Targets
+from activities.targets.selection import Targets
 from agent_reach import Status
 from core.catalog.live import LiveCatalog
 from core.policy.quotas import Quotas

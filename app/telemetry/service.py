@@ -14,12 +14,12 @@ from redis.asyncio import Redis
 
 from app.telemetry.counters import Counters, Sample, sample_of
 from app.telemetry.gauges import Gauges
-from core.background import Background
-from core.errors import Forbidden
-from core.identity import Caller
+from core.auth.identity import Caller
+from core.base.background import Background
+from core.base.errors import Forbidden
+from core.base.settings import Settings
 from core.policy.access import subject_for
 from core.policy.patterns import matcher
-from core.settings import Settings
 from core.store.calls import CallRow
 
 if TYPE_CHECKING:

@@ -11,8 +11,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from core.errors import SetupError
-from core.ids import span_id
+from core.base.errors import SetupError
+from core.base.ids import span_id
 from core.store.calls import CallRow
 
 _SCOPE = InstrumentationScope("agent-reach")

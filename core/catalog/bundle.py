@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from core.base.model import Frozen
+from core.base.settings import Settings
 from core.catalog.adapter_files import scan_adapters
 from core.catalog.folders import files_below
 from core.catalog.problems import Problem
-from core.model import Frozen
-from core.settings import Settings
 
 SUFFIXES = (".yaml", ".yml", ".json")
 # Labelled tasks, which `apply` measures discovery with. They are part of a bundle, but not of its catalog.

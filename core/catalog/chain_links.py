@@ -3,12 +3,12 @@
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 
+from core.base.errors import InvalidArguments, InvalidChain
 from core.catalog.chains import Chain, Compensation, Step
 from core.catalog.linking import Linker
 from core.catalog.places import Place
 from core.catalog.schedules import Schedule
 from core.catalog.schemas import typed, validate_arguments
-from core.errors import InvalidArguments, InvalidChain
 
 Calling = TypeVar("Calling", Step, Compensation, Schedule)
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from core.model import Frozen
+from core.base.model import Frozen
 
 # These keep a chain's history far inside Temporal's 51,200 events and 50 MiB, and each batch under gRPC's 4 MiB.
 MAX_STEPS = 100

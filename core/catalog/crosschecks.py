@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from core.base.variables import REFERENCE
 from core.catalog.documents import KeyPath
 from core.catalog.entries import Draft
 from core.catalog.kinds.http_wire import CREDENTIAL_NAME
@@ -15,7 +16,6 @@ from core.catalog.linking import Linker
 from core.catalog.majors import name_of, split_major
 from core.catalog.places import Findings, Place
 from core.policy.patterns import matcher
-from core.variables import REFERENCE
 
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
 _QUERY_VALUE = re.compile(r"[?&]([\w.-]+)=([^&]+)")

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
+from core.base.model import Frozen
 from core.catalog.building import build, keys_of, unknown_key
 from core.catalog.chains import Chain
 from core.catalog.documents import as_text
@@ -16,7 +17,6 @@ from core.catalog.places import Findings, Place
 from core.catalog.schemas import BadSchema, check_input_schema, to_json_schema
 from core.catalog.targets import Condition, Target
 from core.catalog.tools import Tool
-from core.model import Frozen
 from core.policy.patterns import split_path
 
 

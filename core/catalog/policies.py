@@ -6,9 +6,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from core.model import Frozen
+from core.base.model import Frozen
+from core.messages.policy import Summarizer as Summarizer
 from core.policy.patterns import split_path
-from core.policy.values import Summarizer as Summarizer
 
 
 def _listed(value: Any) -> Any:

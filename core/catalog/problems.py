@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-from core.errors import InvalidConfiguration
-from core.model import Frozen
+from core.base.errors import InvalidConfiguration
+from core.base.model import Frozen
 
 MAX_LISTED = 50
 

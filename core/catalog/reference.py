@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from core.base.settings import Settings
 from core.catalog.building import model_in
 from core.catalog.chains import Chain
 from core.catalog.entries import RouteEntry
@@ -18,7 +19,6 @@ from core.catalog.sections import SETTINGS
 from core.catalog.selection import Selection
 from core.catalog.targets import Target
 from core.catalog.tools import Tool
-from core.settings import Settings
 
 COMMAND = "python -m core.catalog.reference > docs/reference.md"
 

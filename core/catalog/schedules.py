@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, field_validator, model_validator
 
-from core.identity import DEFAULT_TENANT
-from core.model import Frozen
+from core.auth.identity import DEFAULT_TENANT
+from core.base.model import Frozen
 
 _CRON_PART = r"[\w*/,?-]+"
 _CRON_FIELDS = (

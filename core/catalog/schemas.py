@@ -9,10 +9,10 @@ from typing import Any
 
 import jsonschema_rs
 
+from core.base.errors import InvalidArguments
 from core.catalog.documents import KeyPath, Numeral, as_flag, as_number, as_text
 from core.catalog.problems import suggestion
 from core.catalog.tools import Tool
-from core.errors import InvalidArguments
 
 MAX_REPORTED = 5
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from core.base.model import Frozen
 from core.catalog.policies import Rule
-from core.model import Frozen
 
 Mode = Literal["hybrid", "semantic", "lexical"]
 Signal = Literal["description_similarity", "historical_success_rate", "latency_p50", "priority"]

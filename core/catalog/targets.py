@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from core.model import Frozen
+from core.base.model import Frozen
 
 
 class OAuth2(Frozen):

@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from core.auth.identity import DEFAULT_TENANT, Caller
+from core.base.model import Frozen
 from core.catalog.policies import Names
-from core.identity import DEFAULT_TENANT, Caller
-from core.model import Frozen
 from core.policy.patterns import matcher
 
 FOLDER = "teams/"

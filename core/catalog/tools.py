@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from core.model import Frozen
+from core.base.model import Frozen
 
 Action = Literal["invoke_tool", "search_knowledge", "send_message", "submit_task", "query_database"]
 Idempotency = Literal["query_safe", "idempotency_key", "none"]

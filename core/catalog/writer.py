@@ -9,13 +9,13 @@ from typing import Any
 
 import yaml
 
+from core.base.errors import SetupError
 from core.catalog.building import build
 from core.catalog.bundle import plain_text
 from core.catalog.documents import NUMBER, Numeral
 from core.catalog.entries import Draft, read_target, read_tool
 from core.catalog.kinds import kind_of
 from core.catalog.places import File, Place
-from core.errors import SetupError
 
 # Above this, listing every tool costs a model more than searching for the right ones.
 MANY_TOOLS = 40

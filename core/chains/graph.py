@@ -5,9 +5,9 @@ from typing import Any
 
 import networkx as nx
 
+from core.base.errors import InvalidChain
 from core.catalog.chains import MAX_ARGUMENT_BYTES, MAX_ITEMS, Chain, Step
 from core.chains.expressions import FROM, steps_in
-from core.errors import InvalidChain
 from core.policy.conditions import check_condition
 from core.policy.patterns import split_path
 from core.policy.sizes import size_up_to

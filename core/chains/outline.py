@@ -1,8 +1,8 @@
 """What is stored of a chain beside the rows of its calls."""
 
+from core.base.model import Frozen
 from core.catalog.chains import Chain
 from core.chains.graph import needs_of
-from core.model import Frozen
 
 
 class StepOutline(Frozen):

@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 
 from agent_reach import ErrorInfo, Result, Status
 from agent_reach.results import OPEN_STATUSES
-from core.chains.messages import Slot
 from core.chains.outline import Outline, StepOutline
+from core.messages.chain import Slot
 from core.store.calls import CallRow
 
 SKIPPED, WAITING, NOT_RUN = "skipped", "waiting", "not_run"

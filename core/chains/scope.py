@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from core.base.errors import InvalidArguments
 from core.catalog.chains import MAX_ARGUMENT_BYTES, MAX_ITEMS
 from core.chains.expressions import Expression, fill
 from core.chains.graph import CONDITION_ROOTS
 from core.chains.withheld import leaves
-from core.errors import InvalidArguments
 from core.policy.conditions import evaluate
 from core.policy.sizes import as_json, size_up_to
 

@@ -7,8 +7,8 @@ import networkx as nx
 from pydantic import Field
 
 from agent_reach import Status
+from core.base.model import Frozen
 from core.chains.report import ChainResult, Run
-from core.model import Frozen
 
 
 class Node(Frozen):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from core.model import Frozen
+from core.base.model import Frozen
 from core.policy.sizes import as_json
 
 Path = tuple[str | int, ...]

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from core.base.errors import SetupError
 from core.catalog.selection import Semantic
 from core.discovery.models import is_remote, model_name
-from core.errors import SetupError
 
 Vectors = NDArray[np.float32]
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 from pydantic import Field
 from sqlalchemy import Connection, select
 
+from core.base.errors import NotFound
+from core.base.ids import first_id_at, new_id
+from core.base.model import Frozen
+from core.base.paging import Page
 from core.catalog.selection import Learning
-from core.errors import NotFound
-from core.ids import first_id_at, new_id
-from core.model import Frozen
-from core.paging import Page
 from core.store.actions import record_action
 from core.store.database import Store, upsert
 from core.store.discovery import calls_that_followed, discoveries, examples

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from core.base.ids import new_id
 from core.catalog.selection import Mode
 from core.discovery.embedding import Embedder, Vectors
 from core.discovery.entries import Entry
 from core.discovery.lexicon import Lexicon, Sparse, SparseRows
 from core.discovery.points import Contents, OpenPoints, Point, Probe
 from core.discovery.query import Query
-from core.ids import new_id
 
 # What one match of a very rare word adds to a cosine similarity.
 LEXICAL_WEIGHT = 0.095

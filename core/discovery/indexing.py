@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import structlog
 from redis.asyncio import Redis
 
+from core.base.errors import ReachError, Unavailable
+from core.base.settings import Settings
 from core.catalog.catalog import Catalog
 from core.discovery.documents import document_of
 from core.discovery.edge import EdgePoints
@@ -18,8 +20,6 @@ from core.discovery.entries import Advance, EntryMaker
 from core.discovery.index import ToolIndex
 from core.discovery.offering import definition_tokens
 from core.discovery.points import OpenPoints
-from core.errors import ReachError, Unavailable
-from core.settings import Settings
 
 log = structlog.get_logger()
 

@@ -6,11 +6,11 @@ import time
 
 from redis import RedisError
 
-from core.errors import QuotaExceeded
-from core.identity import Caller
-from core.ids import new_id
+from core.auth.identity import Caller
+from core.base.errors import QuotaExceeded
+from core.base.ids import new_id
+from core.messages.policy import Limit
 from core.policy.quotas import Quotas
-from core.policy.values import Limit
 
 PATIENCE_S = 0.5
 PAUSE_S = 5

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from core.calls import Label
-from core.model import Asked, Frozen
+from core.base.model import Asked, Frozen
+from core.calls.requests import Label
 
 MAX_TASK_CHARS = 20_000
 MAX_TOOLS = 100

@@ -2,8 +2,8 @@
 
 import contextlib
 
+from core.base.variables import MissingVariable, Variables
 from core.catalog.selection import Semantic
-from core.variables import MissingVariable, Variables
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

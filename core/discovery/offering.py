@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
+from core.base.token_counts import count_tokens
 from core.catalog.catalog import Catalog
 from core.catalog.selection import Mode
 from core.catalog.tools import Tool
@@ -13,7 +14,6 @@ from core.discovery.messages import MAX_TOOLS, Discovered, DiscoverRequest, Exam
 from core.discovery.query import Query
 from core.discovery.ranking import Ranked, Record, rank
 from core.discovery.samples import sample_arguments
-from core.tokens import count_tokens
 
 # Without a `similarity_threshold`, the best tool must reach a bar, and the others half of it. Unrelated texts are
 # somewhat alike to a model, while they seldom share a rare word.

@@ -12,10 +12,10 @@ from typing import Any
 from qdrant_client import QdrantClient, models
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
+from core.base.errors import Unavailable
+from core.base.settings import Settings
 from core.discovery.lexicon import Sparse
 from core.discovery.points import DENSE, SPARSE, Contents, Point, Probe
-from core.errors import Unavailable
-from core.settings import Settings
 
 PREFIX = "agent_reach_tools_"
 TOUCH_S = 3600

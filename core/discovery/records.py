@@ -9,8 +9,8 @@ from typing import Any
 from sqlalchemy import Connection, case, func, literal_column, select
 
 from agent_reach import Next, Status
+from core.base.ids import first_id_at
 from core.discovery.ranking import Record
-from core.ids import first_id_at
 from core.store.database import Store
 from core.store.tables import calls
 

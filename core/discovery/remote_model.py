@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import httpx
 import numpy as np
 
+from core.base.variables import MissingVariable, Variables
 from core.catalog.selection import Semantic
 from core.discovery.embedding import Embedder, ModelUnusable, Vectors, unit
 from core.discovery.models import model_name
-from core.variables import MissingVariable, Variables
 
 OPENAI_URL = "${OPENAI_BASE_URL:-https://api.openai.com/v1}"
 BATCH = 64

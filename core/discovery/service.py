@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from redis.asyncio import Redis
 
-from core.background import repeat
+from core.auth.identity import Caller, Subject
+from core.base.background import repeat
+from core.base.ids import new_id
+from core.base.settings import Settings
 from core.catalog.catalog import Catalog
 from core.discovery.embedding import Embedder
 from core.discovery.examples import Examples
@@ -21,11 +24,8 @@ from core.discovery.records import DAY_S, Records
 from core.discovery.searching import Searcher
 from core.discovery.standing import Standings
 from core.discovery.teaching import Teaching
-from core.events import Notify
-from core.identity import Caller, Subject
-from core.ids import new_id
+from core.messages.event import Notify
 from core.policy.quotas import Quotas
-from core.settings import Settings
 from core.store.database import Store
 from core.store.discovery import discoveries
 

@@ -9,11 +9,11 @@ from typing import Literal
 
 from sqlalchemy import Connection, select
 
+from core.base.model import Frozen
 from core.catalog.catalog import Catalog
 from core.catalog.selection import Unhealthy
 from core.discovery.records import DAY_S, Records, Tally, tally_calls
-from core.events import Event, Notify
-from core.model import Frozen
+from core.messages.event import Event, Notify
 from core.store.actions import record_action
 from core.store.database import Store, upsert
 from core.store.discovery import standings

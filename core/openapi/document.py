@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 import httpx
 
+from core.base.errors import InvalidConfiguration
+from core.base.file_errors import reading
 from core.catalog.documents import as_text, parse
-from core.errors import InvalidConfiguration
-from core.reading import reading
 
 MAX_DOCUMENT_BYTES = 128 * 1024 * 1024
 FETCH_TIMEOUT_S = 60

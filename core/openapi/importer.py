@@ -5,9 +5,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from core.base.errors import InvalidConfiguration
 from core.catalog.kinds.http_styles import is_json_type
 from core.catalog.writer import check_import_name, fault_in
-from core.errors import InvalidConfiguration
 from core.openapi.arguments import Arguments
 from core.openapi.document import Document, Node, Unsupported, mapping, prose
 from core.openapi.endpoints import Endpoint, endpoints_of, inputs_of, names_of

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from urllib.parse import urljoin
 
+from core.base.errors import InvalidConfiguration
 from core.catalog.kinds.http_wire import HEADER_NAME
 from core.catalog.problems import suggestion
 from core.catalog.writer import variable_name
-from core.errors import InvalidConfiguration
 from core.openapi.document import Document, Node, Unsupported, listing, mapping, text
 from core.openapi.endpoints import Endpoint
 

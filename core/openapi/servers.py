@@ -3,7 +3,7 @@
 import re
 from urllib.parse import urljoin, urlsplit
 
-from core.errors import InvalidConfiguration
+from core.base.errors import InvalidConfiguration
 from core.openapi.document import Document, listing, mapping, text
 from core.openapi.endpoints import Endpoint
 

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any, cast
 from weakref import WeakKeyDictionary, ref
 
+from core.auth.identity import ASSERT_USER, Caller, Subject
+from core.base.errors import Forbidden, InvalidRequest
 from core.catalog.catalog import Catalog
 from core.catalog.policies import Policy, Rule
 from core.catalog.tools import Tool
-from core.errors import Forbidden, InvalidRequest
-from core.identity import ASSERT_USER, Caller, Subject
+from core.messages.policy import ApprovalNeed, Limit, Mask, Period
 from core.policy.facts import CallFacts
 from core.policy.patterns import matcher
-from core.policy.values import ApprovalNeed, Limit, Mask, Period
 from core.policy.visibility import Visibility
 
 MAX_USER_BYTES = 16_384

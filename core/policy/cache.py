@@ -19,10 +19,10 @@ import structlog
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from core.calls import Call
 from core.catalog.targets import Leg, Route
 from core.catalog.tools import CacheRule, Tool
-from core.policy.values import Mask
+from core.messages.call import Call
+from core.messages.policy import Mask
 
 log = structlog.get_logger()
 

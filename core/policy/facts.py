@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from core.auth.identity import Subject
 from core.catalog.policies import Policy, Rule
 from core.catalog.tools import Tool
-from core.identity import Subject
 from core.policy.conditions import ATTRIBUTES, TRUE, Named, Verdict, compile_condition
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Any
 
+from core.messages.policy import Mask
 from core.policy.mask_rules import hide, lookalikes
 from core.policy.patterns import matcher, split_path
 from core.policy.recurrences import MAX_DEPTH, TOO_DEEP, Recurrences, as_text
-from core.policy.values import Mask
 
 STRUCK = "[secret]"
 

@@ -9,13 +9,13 @@ from typing import Any
 
 from redis.asyncio import Redis
 
+from core.base.errors import QuotaExceeded
+from core.base.model import Frozen
 from core.catalog.catalog import Catalog
-from core.errors import QuotaExceeded
-from core.events import Event, Notify
-from core.model import Frozen
+from core.messages.event import Event, Notify
+from core.messages.policy import Limit, Period
 from core.policy import facts
 from core.policy.access import limits_of
-from core.policy.values import Limit, Period
 
 TICKET_MS = 60_000
 MAX_USAGE_ROWS = 200

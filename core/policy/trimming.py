@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from core.messages.policy import Trim
 from core.policy.patterns import matcher, split_path
-from core.policy.values import Trim
 
 MAX_REMOVED_NAMES = 100
 _MAX_NAME_CHARS = 200

@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from core.auth.identity import Subject
 from core.catalog.catalog import Catalog
 from core.catalog.policies import Rule
-from core.identity import Subject
 from core.policy.conditions import ATTRIBUTES, VOLATILE, Clause, Path, compile_condition
 from core.policy.facts import subject_facts, time_facts, tool_facts
 from core.policy.patterns import matcher

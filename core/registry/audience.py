@@ -5,9 +5,9 @@ from collections import defaultdict
 
 from sqlalchemy import Connection, func, select
 
+from core.base.ids import first_id_at, new_id
 from core.catalog.majors import split_major
-from core.events import Event
-from core.ids import first_id_at, new_id
+from core.messages.event import Event
 from core.registry.diff import Audience, Diff
 from core.store.calls import REFUSED
 from core.store.events import add_event

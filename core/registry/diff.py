@@ -8,13 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 from pydantic_core import to_jsonable_python
 
+from core.base.model import Frozen
 from core.catalog.bundle import Bundle, plain_text
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
 from core.catalog.kinds import operation_of
 from core.catalog.sections import SETTINGS
 from core.catalog.targets import Route
-from core.model import Frozen
 from core.policy.patterns import matcher
 from core.registry.breaking import breaks
 from core.registry.redaction import redact

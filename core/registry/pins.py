@@ -5,10 +5,10 @@ from weakref import WeakKeyDictionary
 
 from sqlalchemy import select
 
+from core.auth.identity import Caller
 from core.catalog.catalog import Catalog
 from core.catalog.chains import Step
 from core.catalog.majors import name_of, split_major
-from core.identity import Caller
 from core.store.database import Store
 from core.store.registry import subscriptions
 

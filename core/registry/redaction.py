@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from core.base.variables import REFERENCE
 from core.catalog.kinds.http_wire import CREDENTIAL_NAME
-from core.variables import REFERENCE
 
 HIDDEN = "(hidden)"
 

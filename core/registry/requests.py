@@ -3,14 +3,14 @@
 import time
 from typing import Literal
 
-from core.calls import Call
+from core.auth.identity import Caller, Subject
+from core.base.ids import join_trace, new_id
+from core.base.model import Frozen
 from core.catalog.targets import Leg, Route, Target
 from core.catalog.tools import Tool
-from core.identity import Caller, Subject
-from core.ids import join_trace, new_id
-from core.model import Frozen
-from core.plans import Plan
-from core.policy.values import ApprovalNeed, Shaping
+from core.messages.call import Call
+from core.messages.plan import Plan
+from core.messages.policy import ApprovalNeed, Shaping
 
 # The name of the tool, its target and its target's type. Configuration can declare none of them.
 PUBLISH = "(publish)"

@@ -7,19 +7,19 @@ from typing import Any
 
 from sqlalchemy import Connection, func, select
 
+from core.auth.identity import Caller
+from core.base.errors import Conflict, InvalidConfiguration, NotFound
+from core.base.vault import Vault
 from core.catalog.bundle import Bundle
 from core.catalog.catalog import Catalog
 from core.catalog.compile import compile_bundle
 from core.catalog.live import LiveCatalog
-from core.errors import Conflict, InvalidConfiguration, NotFound
-from core.identity import Caller
 from core.registry.audience import announce, with_callers
 from core.registry.diff import Change, Diff, Version, compare
 from core.store import registry
 from core.store.actions import record_action
 from core.store.database import Store
 from core.store.registry import EMPTY, Authorship, Publication, changes, publications
-from core.vault import Vault
 
 # How many publications back a stale copy is recognised.
 STALE_WINDOW = 50

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from core.ids import new_id
+from core.base.ids import new_id
 from core.store.tables import actions
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from sqlalchemy import Connection, select
 
 from agent_reach import Status
-from core.identity import Caller
-from core.model import Frozen
+from core.auth.identity import Caller
+from core.base.model import Frozen
 from core.store.calls import CallRow, call_event, rows_of
 from core.store.events import add_event
 from core.store.tables import approvals, calls

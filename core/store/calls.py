@@ -11,8 +11,8 @@ from sqlalchemy import Connection, Executable, bindparam, select
 
 from agent_reach import ErrorInfo, Next, Result, Status
 from agent_reach.results import OPEN_STATUSES
-from core.events import Event
-from core.plans import AttemptNote, Ending
+from core.messages.event import Event
+from core.messages.plan import AttemptNote, Outcome
 from core.store.database import upsert
 from core.store.events import add_event
 from core.store.tables import calls, overflows
@@ -175,7 +175,7 @@ def note_attempt(connection: Connection, call_id: str, note: AttemptNote) -> Cal
     return change(connection, row, sends=row.sends - returned, target=note.target, attempts=row.with_attempt(note))
 
 
-def ended(row: CallRow, ending: Ending) -> dict[str, Any]:
+def ended(row: CallRow, ending: Outcome) -> dict[str, Any]:
     """The columns that change when `row` ends."""
     attempts = row.with_attempt(ending.attempt)
     status, error = ending.status, ending.error
@@ -222,7 +222,7 @@ def _as_unknown(error: ErrorInfo) -> ErrorInfo:
     return error.model_copy(update={"message": message, "next": Next.ASK_HUMAN, "retry_after_ms": None})
 
 
-def end(connection: Connection, row: CallRow, ending: Ending, **values: Any) -> CallRow:
+def end(connection: Connection, row: CallRow, ending: Outcome, **values: Any) -> CallRow:
     """End a locked row."""
     row = change(connection, row, **ended(row, ending), **values)
     if ending.overflow is not None:

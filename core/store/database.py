@@ -16,8 +16,8 @@ from pydantic_core import from_json, to_json
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, select
 from sqlalchemy.dialects import postgresql, sqlite
 
-from core.errors import SetupError, Unavailable
-from core.settings import Settings
+from core.base.errors import SetupError, Unavailable
+from core.base.settings import Settings
 
 log = structlog.get_logger()
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field
 from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, String, Table, Text, func, select
 
-from core.ids import first_id_at
-from core.model import Frozen
+from core.base.ids import first_id_at
+from core.base.model import Frozen
 from core.store.database import upsert
 from core.store.tables import Id, Json, calls, meta, metadata, partial_index
 

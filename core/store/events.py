@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from sqlalchemy import Connection, select, text
 
-from core.events import Event
+from core.messages.event import Event
 from core.store.database import upsert
 from core.store.tables import events
 

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator
 import structlog
 from sqlalchemy import Connection, exc, select
 
-from core.errors import SetupError
-from core.settings import Settings
+from core.base.errors import SetupError
+from core.base.settings import Settings
+from core.base.vault import Vault
 from core.store import schema
 from core.store.database import Store, database_url, upsert
 from core.store.tables import meta
-from core.vault import Vault
 
 log = structlog.get_logger()
 MIN_SECRET_LENGTH = 16

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, String, Table, Text, select
 
-from core.model import Frozen
+from core.base.model import Frozen
 from core.store.database import upsert
 from core.store.tables import Id, metadata
 

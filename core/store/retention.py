@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from agent_reach import Result, Status
 from agent_reach.results import OPEN_STATUSES
-from core.ids import first_id_at, root_id
+from core.base.ids import first_id_at, root_id
 from core.store.database import upsert
 from core.store.discovery import discoveries
 from core.store.tables import actions, approvals, calls, events, meta, overflows

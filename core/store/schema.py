@@ -11,7 +11,7 @@ from alembic.script import ScriptDirectory
 from alembic.util import CommandError
 from sqlalchemy import Connection, MetaData, create_engine, text
 
-from core.errors import SetupError
+from core.base.errors import SetupError
 from core.store.tables import metadata
 
 _HERE = Path(__file__).parent

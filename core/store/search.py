@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Index, RowMapping, Select, Table, select, text, union_all
 
-from core.ids import first_id_at
+from core.base.ids import first_id_at
 from core.store.tables import actions, calls
 
 # Always true. Only a query that says it can use the index, so SQLite never prefers a tenant to something narrower.

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, case, func, select
 
 from agent_reach import Status
 from agent_reach.results import OPEN_STATUSES
-from core.errors import UnknownTool
+from core.base.errors import UnknownTool
 from core.store.search import Search, conditions
 from core.store.tables import calls
 

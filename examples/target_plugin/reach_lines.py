@@ -8,9 +8,9 @@ from pydantic import Field
 
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from agent_reach import NeverSent, OutcomeUnknown, Refused
+from core.base.variables import Variables
 from core.catalog.kinds.base import Kind, Operation
 from core.catalog.targets import Target
-from core.variables import Variables
 
 
 class LinesOperation(Operation):

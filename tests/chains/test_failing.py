@@ -3,7 +3,7 @@
 import threading
 import time
 
-from core.store import upkeep
+from core.store import sweep
 from tests.support.backend import Answer
 from tests.support.chains import chain_ended, paths, source, statuses, step
 from tests.support.routes import store_of
@@ -105,7 +105,7 @@ def test_a_rejection_inside_a_chain_within_a_chain_undoes_the_outer_steps(run, r
     # The sweep wakes the caller of the outer chain, however many other calls it asks after.
     with store_of(reach) as connection:
         held = [*map(str, range(600)), chain["chain_id"]]
-        assert upkeep.not_running(connection, held) == [chain["chain_id"]]
+        assert sweep.not_running(connection, held) == [chain["chain_id"]]
     inner = reach.get(f"/v1/chains/{chain['steps']['inner']['invocation_id']}").json()
     decide(reach, inner["steps"]["a"]["invocation_id"], "reject")
     assert (chain_ended(reach, chain)["error"]["code"], paths(backend)) == ("rejected", ["pay", "unpay"])

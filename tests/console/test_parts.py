@@ -11,7 +11,7 @@ from app.console.fields import arguments_from
 from app.console.language import CHINESE, language_of
 from app.console.plots import Scale
 from app.services.record_views import STATUSES
-from core.errors import InvalidRequest
+from core.base.errors import InvalidRequest
 
 TEMPLATES = "".join(path.read_text() for path in Path(app.console.__file__).with_name("templates").iterdir())
 NUMBER = {"properties": {"n": {"anyOf": [{"type": "number"}, {"type": "null"}]}}}

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlencode
 
 import pytest
 
-from app.console.mounting import GUARDED
+from app.console.main import GUARDED
 from tests.console.site import hidden_fields, words
 from tests.support.backend import Answer
 from tests.support.routes import fresh

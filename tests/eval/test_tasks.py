@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.errors import InvalidRequest
+from core.base.errors import InvalidRequest
 from eval.catalogs import read_catalog, tasks_beside
 from eval.tasks import read_tasks, require_known
 

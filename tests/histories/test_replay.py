@@ -8,10 +8,10 @@ from temporalio import workflow
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
 
-from app.connections import data_converter
-from app.worker import WORKFLOWS
-from core.plans import Plan
-from core.vault import Vault
+from app.runtime.connections import data_converter
+from app.runtime.worker import WORKFLOWS
+from core.base.vault import Vault
+from core.messages.plan import Plan
 from tests.histories.record import FOLDER, SCENARIOS, SECRET
 
 NAMES = sorted({*SCENARIOS, *(path.stem for path in FOLDER.glob("*.json"))})

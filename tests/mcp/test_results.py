@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from activities.adapters.mcp_http import Resumption, events
-from activities.adapters.mcp_results import MAX_ATTACHMENT_BYTES, reply_of
+from activities.adapters.mcp.http import Resumption, events
+from activities.adapters.mcp.results import MAX_ATTACHMENT_BYTES, reply_of
 from agent_reach import Refused, Result
-from app.mcp.answers import of_result
+from app.mcp.results import of_result
 
 IMAGE = {"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgo="}
 WORDS = st.sampled_from(["type", "text", "data", "image", "resource", "blob", "mimeType", "text/plain", "_content"])

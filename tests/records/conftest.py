@@ -1,6 +1,6 @@
 import pytest
 
-from core.settings import Settings
+from core.base.settings import Settings
 from core.store.opening import open_store
 from tests.support.postgres import postgres_server
 from tests.support.reach import Reach

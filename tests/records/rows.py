@@ -6,7 +6,7 @@ from sqlalchemy import select
 
 from agent_reach import Result
 from agent_reach.results import OPEN_STATUSES
-from core.ids import first_id_at
+from core.base.ids import first_id_at
 from core.store import calls as call_rows
 from core.store.calls import CallRow
 

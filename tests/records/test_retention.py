@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 from sqlalchemy import event, select
 
-from app.retention import Retention
-from core.events import Event
-from core.settings import Settings
+from app.jobs.retention import Retention
+from core.base.settings import Settings
+from core.messages.event import Event
 from core.store import calls, retention, tables
 from core.store.actions import record_action
 from core.store.discovery import discoveries

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import text
 
+from app.services.read_access import may_read
 from app.services.record_views import CallFilter
 from app.services.records import Records
 from app.services.stats import Stats
-from app.services.viewing import may_read
+from core.auth.identity import Caller
+from core.base.errors import InvalidRequest
 from core.catalog.live import LiveCatalog
-from core.errors import InvalidRequest
-from core.identity import Caller
 from core.store import search
 from core.store.tables import calls
 from tests.records.rows import call_at, put

@@ -15,10 +15,10 @@ from redis.asyncio import Redis
 from app.telemetry import counters
 from app.telemetry.service import Telemetry
 from app.telemetry.spans import traces_url
-from core.background import Background
+from core.base.background import Background
+from core.base.errors import SetupError
+from core.base.settings import Settings
 from core.catalog.live import LiveCatalog
-from core.errors import SetupError
-from core.settings import Settings
 from core.store.discovery import Evaluation, save_evaluation
 from core.store.opening import open_store
 from tests.records.rows import call_at

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from activities.adapters.python import PythonAdapter
+from activities.adapters.python.adapter import PythonAdapter
 from agent_reach import NeverSent
 from app.embedded.ports import free_port
 from core.catalog.bundle import Sources, read_bundle

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from app.registry.backup import restore_backup, write_backup
-from core.errors import SetupError
-from core.settings import Settings
+from core.base.errors import SetupError
+from core.base.settings import Settings
 from core.store.opening import open_store, open_vault
 from tests.support.backend import Answer
 from tests.support.chains import step

@@ -3,11 +3,11 @@
 import pytest
 
 from app.registry.boundary import local_changes
-from app.registry.parts import compile_part, compile_whole, team_for
+from app.registry.ownership import compile_part, compile_whole, team_for
+from core.auth.identity import Caller
+from core.base.errors import Forbidden
 from core.catalog.bundle import AdapterFile, Bundle
 from core.catalog.problems import BrokenConfiguration
-from core.errors import Forbidden
-from core.identity import Caller
 from core.registry.diff import Version
 from tests.support.registry import files, version
 

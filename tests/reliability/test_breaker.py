@@ -2,7 +2,7 @@
 
 import time
 
-from activities.breaker import target_key
+from activities.targets.breaker import target_key
 from core.catalog.targets import Target
 from tests.support.backend import Answer
 from tests.support.routes import at_once, routed, targets, verdict

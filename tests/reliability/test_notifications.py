@@ -9,9 +9,9 @@ import time
 import pytest
 from temporalio.api.enums.v1 import EventType
 
-from activities.notify_forms import post_for, refusal_in
-from core.deliveries import Delivery
-from core.events import Event
+from activities.notifications.formats import post_for, refusal_in
+from core.messages.delivery import Delivery
+from core.messages.event import Event
 from tests.support.backend import Answer, Backend
 from tests.support.reach import Reach
 from tests.support.routes import NO_BREAKER, let_strays_arrive, routed, targets

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from activities.targets import RETRIES_A_SECOND, RETRY_RESERVE
+from activities.targets.selection import RETRIES_A_SECOND, RETRY_RESERVE
 from tests.support.backend import Answer
 from tests.support.routes import NO_BREAKER, at_once, fresh, let_strays_arrive, routed, row_of, targets, verdict
 from tests.support.waiting import eventually

@@ -5,10 +5,10 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from activities.routing import Router
-from core.calls import Call
+from activities.targets.routing import Router
+from core.auth.identity import Caller, Subject
 from core.catalog.targets import Leg, Route, Target
-from core.identity import Caller, Subject
+from core.messages.call import Call
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 weights = st.lists(st.integers(1, 12), min_size=2, max_size=6)

@@ -15,10 +15,10 @@ import psutil
 import yaml
 
 from agent_reach import ReachClient
-from app.connections import connect_temporal
 from app.embedded.ports import free_port
-from core.keys import Keys
-from core.settings import Settings
+from app.runtime.connections import connect_temporal
+from core.auth.keys import Keys
+from core.base.settings import Settings
 from core.store.opening import open_store, open_vault
 from tests.support.waiting import eventually
 

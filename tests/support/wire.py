@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from activities.adapters.base import Dispatch
-from core.calls import Call
+from core.auth.identity import Caller, Subject
 from core.catalog.targets import Target
-from core.identity import Caller, Subject
+from core.messages.call import Call
 
 
 @dataclass

@@ -8,11 +8,11 @@ import yaml
 from activities.adapters.base import Dispatch
 from activities.adapters.pool import Adapters
 from app.embedded.ports import free_port
-from core.calls import Call
+from core.base.variables import Variables
 from core.catalog.bundle import Bundle
 from core.catalog.compile import compile_bundle
 from core.catalog.targets import Target
-from core.variables import Variables
+from core.messages.call import Call
 from tests.support.grpc_server import GrpcServer
 from tests.support.postgres import postgres_server
 from tests.support.rabbitmq import rabbitmq_server

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from agent_reach import NeverSent, OutcomeUnknown, Refused
+from core.base.errors import InvalidArguments
 from core.catalog.kinds.command import CommandOperation
-from core.errors import InvalidArguments
 from tests.support.waiting import eventually
 
 TARGET = {"type": "command"}

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from activities.adapters.clients import Clients
-from activities.adapters.settings import resolve_url
+from activities.adapters.common.clients import Clients
+from activities.adapters.common.settings import resolve_url
+from core.base.variables import Variables
 from core.catalog.compile import load_catalog
 from core.catalog.problems import BrokenConfiguration
-from core.variables import Variables
 
 ROOT = Path(__file__).parents[2]
 SQL = {"type": "sql", "url": "sqlite:///shop.db"}

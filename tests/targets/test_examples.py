@@ -7,7 +7,7 @@ import tomllib
 from contextlib import contextmanager
 from pathlib import Path
 
-from activities.compression import count_tokens
+from activities.results.compression import count_tokens
 from tests.support.reach import Reach
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -7,7 +7,7 @@ import grpc
 import pytest
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
-from activities.adapters.grpc_schemas import Schemas
+from activities.adapters.grpc.schemas import Schemas
 from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
 from tests.support.grpc_server import SCHEMA, SERVICE, GrpcServer
 from tests.support.waiting import eventually

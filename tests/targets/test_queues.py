@@ -5,9 +5,9 @@ import secrets
 import pytest
 
 from agent_reach import NeverSent, OutcomeUnknown, Refused
+from core.base.errors import InvalidArguments
 from core.catalog.kinds.amqp import AmqpOperation
 from core.catalog.kinds.redis_stream import RedisStreamOperation
-from core.errors import InvalidArguments
 from tests.support.waiting import eventually
 from tests.targets.relay import Relay
 

@@ -12,10 +12,10 @@ from sqlalchemy import make_url, text
 from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 
-from activities.adapters.sql_databases import database_for
+from activities.adapters.sql.databases import database_for
 from agent_reach import NeverSent, OutcomeUnknown, Refused
+from core.base.errors import InvalidArguments
 from core.catalog.kinds.sql import SqlOperation, SqlOptions, parse_statement
-from core.errors import InvalidArguments
 from tests.support.waiting import eventually
 from tests.targets.relay import Relay
 

@@ -5,17 +5,17 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.api.asking import Cursor
+from app.api.dependencies import Cursor
 from app.api.records import CallExport, export_calls
 from app.console.fields import read_json
 from app.console.formats import url
 from app.console.visit import TheVisit, Visit, go_to
 from app.services.calls import Resolution
 from app.services.record_views import STATUSES, CallFilter, CallSummary
-from core.calls import Label
+from core.base.errors import Forbidden, NotFound
+from core.base.paging import Page
+from core.calls.requests import Label
 from core.chains.drawing import as_svg
-from core.errors import Forbidden, NotFound
-from core.paging import Page
 
 router = APIRouter()
 

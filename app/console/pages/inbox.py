@@ -5,15 +5,15 @@ from contextlib import suppress
 from fastapi import APIRouter, Response
 
 from agent_reach import Status
-from app.api.asking import Cursor
+from app.api.dependencies import Cursor
 from app.console.formats import url
 from app.console.visit import TheVisit, Visit, go_to
 from app.services.approvals import Approval, Decision
 from app.services.record_views import CallFilter
 from app.services.sessions import Request
-from core.errors import NotFound
-from core.identity import AUDITOR
-from core.ids import first_id_at
+from core.auth.identity import AUDITOR
+from core.base.errors import NotFound
+from core.base.ids import first_id_at
 
 router = APIRouter()
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Response
 from app.api.health import VERSION
 from app.console.visit import TheVisit, Visit
 from app.services.record_views import CallFilter
-from core.errors import Forbidden
+from core.base.errors import Forbidden
 from core.store.discovery import last_evaluation
 
 router = APIRouter()

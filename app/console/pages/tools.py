@@ -13,15 +13,15 @@ from fastapi import APIRouter, Query, Response
 from app.console.fields import arguments_from, fields_of
 from app.console.formats import url
 from app.console.visit import TheVisit, go_to
-from app.gateway import Gateway
+from app.runtime.gateway import Gateway
 from app.services.explain import ExplainRequest
 from app.services.record_views import CallFilter
 from app.services.tools import in_order
-from core.admission.service import Origin
-from core.calls import CallRequest
+from core.base.errors import KeyReused
+from core.calls.admission import Origin
+from core.calls.requests import CallRequest
 from core.catalog.tools import Tool
 from core.discovery.samples import sample_arguments
-from core.errors import KeyReused
 
 router = APIRouter()
 

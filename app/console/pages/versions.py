@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from app.api.asking import Cursor
+from app.api.dependencies import Cursor
 from app.console.formats import url
 from app.console.visit import TheVisit, go_to
 from app.registry.messages import RollbackRequest

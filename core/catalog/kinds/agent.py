@@ -37,4 +37,4 @@ class AgentOperation(Operation):
         self.submission.check_arguments(arguments)
 
 
-KIND = Kind(AgentOperation, "activities.adapters.agent:AgentAdapter", AgentOptions, extra="a2a")
+KIND = Kind(AgentOperation, "activities.adapters.agent.adapter:AgentAdapter", AgentOptions, extra="a2a")

@@ -5,11 +5,11 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from core.base.errors import InvalidArguments
 from core.catalog.kinds.base import Kind, Operation, Options
 from core.catalog.kinds.templates import check_address, fill_name, placeholders_in, refuse_keys
 from core.catalog.targets import Target
 from core.catalog.tools import Action
-from core.errors import InvalidArguments
 
 MAX_ROUTING_KEY_BYTES = 255
 
@@ -52,4 +52,4 @@ class AmqpOperation(Operation):
         return key
 
 
-KIND = Kind(AmqpOperation, "activities.adapters.amqp:AmqpAdapter", AmqpOptions, extra="amqp")
+KIND = Kind(AmqpOperation, "activities.adapters.amqp.adapter:AmqpAdapter", AmqpOptions, extra="amqp")

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from core.base.model import Frozen
 from core.catalog.targets import Target
 from core.catalog.tools import Action, Idempotency
-from core.model import Frozen
 
 
 class Options(Frozen):

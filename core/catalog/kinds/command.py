@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from core.base.errors import InvalidArguments
 from core.catalog.kinds.base import Kind, Operation, Options
 from core.catalog.kinds.http_styles import text_of, to_json
 from core.catalog.kinds.templates import before_placeholders, fill, placeholders_in, refuse_keys, require
 from core.catalog.targets import Target
-from core.errors import InvalidArguments
 
 # Linux takes 128 KiB for one argument, and at least as much for all of them.
 MAX_ARGV_BYTES = 120_000
@@ -124,4 +124,4 @@ def _encoded(text: str) -> bytes:
         raise InvalidArguments("The arguments hold text that is not valid Unicode.") from None
 
 
-KIND = Kind(CommandOperation, "activities.adapters.command:CommandAdapter", CommandOptions, needs_url=False)
+KIND = Kind(CommandOperation, "activities.adapters.command.adapter:CommandAdapter", CommandOptions, needs_url=False)

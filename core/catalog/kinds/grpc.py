@@ -48,4 +48,4 @@ class GrpcOperation(Operation):
         return service, method
 
 
-KIND = Kind(GrpcOperation, "activities.adapters.grpc:GrpcAdapter", GrpcOptions, extra="grpc")
+KIND = Kind(GrpcOperation, "activities.adapters.grpc.adapter:GrpcAdapter", GrpcOptions, extra="grpc")

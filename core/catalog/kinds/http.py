@@ -7,12 +7,12 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
+from core.base.variables import REFERENCE, Variables
 from core.catalog.kinds.base import Kind, Operation, Options
 from core.catalog.kinds.http_styles import Parameter
 from core.catalog.kinds.http_wire import HEADER_NAME, TEMPLATE, Wire, WireBuilder
 from core.catalog.targets import Target
 from core.catalog.tools import Idempotency
-from core.variables import REFERENCE, Variables
 
 
 class HttpOptions(Options):
@@ -91,4 +91,4 @@ def _check_header_names(names: Any) -> None:
             raise ValueError(f"'{name.split()[0] if name.split() else name}' is not the name of a header")
 
 
-KIND = Kind(HttpOperation, "activities.adapters.http:HttpAdapter", HttpOptions)
+KIND = Kind(HttpOperation, "activities.adapters.http.adapter:HttpAdapter", HttpOptions)

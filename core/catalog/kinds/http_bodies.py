@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from core.base.errors import InvalidArguments
 from core.catalog.kinds.http_styles import Parameter, is_json_type, pairs, text_of, to_json
-from core.errors import InvalidArguments
 
 _OCTETS = "application/octet-stream"
 _IN_QUOTES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from pydantic import Field
 
-from core.model import Frozen
+from core.base.model import Frozen
 
 Style = Literal["simple", "label", "matrix", "form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"]
 

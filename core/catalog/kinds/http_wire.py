@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, unquote, unquote_plus
 
+from core.base.errors import InvalidArguments
+from core.base.variables import REFERENCE, Variables
 from core.catalog.kinds.http_bodies import Body, BodyField, body_of_fields, body_of_value
 from core.catalog.kinds.http_styles import Parameter, encoded, inline, pairs
-from core.errors import InvalidArguments
-from core.variables import REFERENCE, Variables
 
 if TYPE_CHECKING:
     from core.catalog.kinds.http import HttpOperation

@@ -56,4 +56,4 @@ def is_read_only(definition: Mapping[str, Any]) -> bool:
     return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
 
-KIND = Kind(McpOperation, "activities.adapters.mcp:McpAdapter", McpOptions, needs_url=False)
+KIND = Kind(McpOperation, "activities.adapters.mcp.adapter:McpAdapter", McpOptions, needs_url=False)

@@ -13,4 +13,4 @@ class PythonOperation(Operation):
     model_config = ConfigDict(extra="allow")
 
 
-KIND = Kind(PythonOperation, "activities.adapters.python:PythonAdapter", PythonOptions, needs_url=False)
+KIND = Kind(PythonOperation, "activities.adapters.python.adapter:PythonAdapter", PythonOptions, needs_url=False)

@@ -39,4 +39,4 @@ class RedisStreamOperation(Operation):
         fill_name(self.stream, arguments)
 
 
-KIND = Kind(RedisStreamOperation, "activities.adapters.redis_stream:RedisStreamAdapter", RedisStreamOptions)
+KIND = Kind(RedisStreamOperation, "activities.adapters.redis_stream.adapter:RedisStreamAdapter", RedisStreamOptions)

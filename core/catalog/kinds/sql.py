@@ -111,4 +111,4 @@ class SqlOperation(Operation):
         require(self.placeholders(), arguments)
 
 
-KIND = Kind(SqlOperation, "activities.adapters.sql:SqlAdapter", SqlOptions)
+KIND = Kind(SqlOperation, "activities.adapters.sql.adapter:SqlAdapter", SqlOptions)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from core.base.errors import InvalidArguments
+from core.base.variables import REFERENCE
 from core.catalog.kinds.http_styles import text_of
 from core.catalog.targets import Target
-from core.errors import InvalidArguments
-from core.variables import REFERENCE
 
 _NAME = r"[^\W\d][\w-]*"
 # One pass, so whatever fills one is never read as another. Braces around anything but a name are plain text.

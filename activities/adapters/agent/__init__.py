@@ -1,0 +1,1 @@
+"""Other agents, over plain HTTP or A2A."""

@@ -1,0 +1,157 @@
+"""A2A through its official SDK. The SDK speaks the protocol; the bytes go over the gateway's own pools."""
+
+import asyncio
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
+from a2a.client.errors import A2AClientError
+from a2a.helpers.proto_helpers import new_data_part, new_text_part
+from a2a.types.a2a_pb2 import AgentCard, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task, TaskState
+from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
+from google.protobuf.json_format import MessageToDict
+
+from activities.adapters.agent.adapter import task_failed
+from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
+from activities.adapters.common.credentials import Credentials
+from activities.adapters.http.pool import Pools, Request, parse_address
+from activities.adapters.http.reply import read_answer
+from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from core.base.variables import Variables
+from core.catalog.kinds.agent import AgentOperation
+from core.catalog.targets import Target
+
+CARD_LIFE_S = 60
+_WORKING = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
+
+
+class _Wire(httpx.AsyncBaseTransport):
+    """Raises the three faults itself, since the SDK's errors no longer say whether a request left."""
+
+    def __init__(self, adapter: "A2aAdapter", target: Target, variables: Variables, connect_timeout_s: float) -> None:
+        self._adapter, self._target, self._variables = adapter, target, variables
+        self._connect_timeout_s = connect_timeout_s
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        target, credentials = self._target, self._adapter.credentials
+        # The card names an address, but the target's credentials go only to the host that was configured.
+        address = parse_address(str(request.url))._replace(
+            origin=parse_address(self._variables.text(target.url)).origin
+        )
+        own = await credentials.headers(target, self._variables)
+        replaced = {"host", "content-length", "accept-encoding", "connection", *map(str.lower, own)}
+        headers = {name: value for name, value in request.headers.items() if name not in replaced} | own
+        tls = await credentials.ssl_context(target, self._variables) if address.origin.scheme == "https" else None
+        outgoing = Request(request.method, address, headers, await request.aread() or None, tls)
+        async with self._adapter.pools.exchange(target.name, outgoing, self._connect_timeout_s) as response:
+            answer = await read_answer(response, MAX_REPLY_BYTES)
+        if answer.status == 401:
+            credentials.forget_token(own)
+        if answer.status >= 300:
+            fault = Refused if 400 <= answer.status < 500 else OutcomeUnknown
+            transient = answer.status >= 500 or answer.status in (408, 429)
+            message = f"The agent answered HTTP {answer.status}."
+            raise fault(message, detail=answer.detail(), transient=transient, retry_after_ms=answer.retry_after_ms())
+        return httpx.Response(answer.status, json=answer.reply().data)
+
+
+class A2aAdapter(Adapter):
+    def __init__(self) -> None:
+        self.pools = Pools()
+        self.credentials = Credentials()
+        self._cards: dict[str, tuple[float, AgentCard]] = {}
+
+    async def send(self, dispatch: Dispatch) -> Reply:
+        data = dict(dispatch.call.arguments)
+        text_from = AgentOperation.model_validate(dispatch.operation).text_from
+        parts = [new_text_part(data.pop(text_from))] if isinstance(data.get(text_from), str) else []
+        parts += [new_data_part(data)] if data or not parts else []
+        message = Message(message_id=dispatch.idempotency_key, role=Role.ROLE_USER, parts=parts)
+        client = await self._client(dispatch)
+        with _translated():
+            (response,) = [response async for response in client.send_message(SendMessageRequest(message=message))]
+        return _of_task(response.task) if response.HasField("task") else Reply(_of_parts(response.message.parts))
+
+    async def poll(self, dispatch: Dispatch, task: str) -> Reply:
+        client = await self._client(dispatch)
+        with _translated():
+            found = await client.get_task(GetTaskRequest(id=task, history_length=0))
+        return _of_task(found)
+
+    async def probe(self, target: Target, variables: Variables) -> None:
+        wire = _Wire(self, target, variables, target.connect_timeout_ms / 1000)
+        await self._card(httpx.AsyncClient(transport=wire, trust_env=False), variables.text(target.url), fresh=True)
+
+    async def aclose(self) -> None:
+        await self.pools.aclose()
+        await self.credentials.aclose()
+
+    async def _client(self, dispatch: Dispatch) -> Client:
+        wire = _Wire(self, dispatch.target, dispatch.variables, dispatch.connect_timeout_s)
+        http = httpx.AsyncClient(transport=wire, headers=dispatch.headers, trust_env=False)
+        config = ClientConfig(
+            streaming=False, polling=True, httpx_client=http, supported_protocol_bindings=["JSONRPC", "HTTP+JSON"]
+        )
+        try:
+            async with asyncio.timeout(dispatch.timeout_s / 2):
+                card = await self._card(http, dispatch.variables.text(dispatch.target.url))
+            return ClientFactory(config).create(card)
+        except TimeoutError:
+            raise NeverSent("The agent did not give its card in time.", code="connect_timeout") from None
+        except ValueError:
+            raise NeverSent("The agent's card offers neither JSON-RPC nor HTTP+JSON.", transient=False) from None
+
+    async def _card(self, http: httpx.AsyncClient, url: str, *, fresh: bool = False) -> AgentCard:
+        if fresh or self._cards.get(url, (0,))[0] < time.monotonic():
+            try:
+                card = await A2ACardResolver(http, url).get_agent_card()
+            except AdapterFault as fault:
+                code = fault.code if isinstance(fault, NeverSent) else None
+                message = f"The agent's card could not be fetched. {fault.message}"
+                raise NeverSent(message, code=code, transient=fault.transient) from None
+            except A2AError:
+                raise NeverSent("The agent's card cannot be read.", transient=False) from None
+            self._cards[url] = (time.monotonic() + CARD_LIFE_S, card)
+        return self._cards[url][1]
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except (InternalError, InvalidAgentResponseError, A2AClientError) as error:
+        raise OutcomeUnknown("The agent failed while it had the request.", detail=str(error)) from None
+    except A2AError as error:
+        raise Refused(f"The agent refused the request with {type(error).__name__}.", detail=str(error)) from None
+
+
+def _of_task(task: Task) -> Reply:
+    if task.status.state in _WORKING:
+        return Reply(None, task=task.id)
+    said = _of_parts([*(part for artifact in task.artifacts for part in artifact.parts), *task.status.message.parts])
+    if task.status.state != TaskState.TASK_STATE_COMPLETED:
+        raise task_failed(TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower(), said)
+    return Reply(said)
+
+
+def _of_parts(parts: Iterable[Part]) -> dict[str, Any]:
+    read = [MessageToDict(part) for part in parts]
+    data = [_whole_numbers(part["data"]) for part in read if "data" in part]
+    said = {
+        "text": "\n".join(part["text"] for part in read if "text" in part),
+        "data": data[0] if len(data) == 1 else data,
+        "files": [part for part in read if "url" in part or "raw" in part],
+    }
+    return {name: value for name, value in said.items() if value not in ("", [])}
+
+
+def _whole_numbers(value: Any) -> Any:
+    """Protobuf makes every number a float, and 7.0 is not an id."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,96 @@
+"""Calls a tool of an MCP server."""
+
+import asyncio
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from mcp.shared.inbound import mcp_param_headers
+
+from activities.adapters.base import Adapter, Dispatch, Reply
+from activities.adapters.common.credentials import Credentials
+from activities.adapters.http.adapter import SHARE_BEFORE_SENDING
+from activities.adapters.http.pool import Pools
+from activities.adapters.mcp.http import HttpLink
+from activities.adapters.mcp.link import Link
+from activities.adapters.mcp.results import reply_of
+from activities.adapters.mcp.server import Server
+from activities.adapters.mcp.stdio import StdioLink
+from agent_reach import NeverSent
+from core.base.variables import Variables
+from core.catalog.kinds.mcp import McpOperation, McpOptions
+from core.catalog.targets import Target
+
+_CONNECTION = {"name", "url", "headers", "oauth2", "tls", "connect_timeout_ms", "max_concurrency", "options"}
+
+
+def server_key(target: Target) -> str:
+    """Targets with the same key share one link, so a reload restarts only the servers that it changes."""
+    return target.model_dump_json(include=_CONNECTION)
+
+
+class McpAdapter(Adapter):
+    hears_late_replies = True
+
+    def __init__(self) -> None:
+        self._pools = Pools()
+        self._credentials = Credentials()
+        self._servers: dict[str, Server] = {}
+
+    async def send(self, dispatch: Dispatch) -> Reply:
+        operation, arguments = McpOperation.model_validate(dispatch.operation), dispatch.call.arguments
+        with self._using(dispatch.target) as server:
+            link = await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING)
+            if reason := server.objection(operation.tool, operation.pin):
+                message = f"{dispatch.call.tool} is held back: {reason}. An engineer must run `import mcp` again."
+                raise NeverSent(message, code="tool_changed", transient=False)
+            offered = server.tools.get(operation.tool)
+            if operation.pin and offered is None:
+                raise server.refusal()
+            mirrored = mcp_param_headers(offered.in_headers, arguments) if offered and link.modern else {}
+            meta = {
+                name if name == "traceparent" else f"agent-reach/{name.lower().removeprefix('x-')}": value
+                for name, value in dispatch.headers.items()
+            }
+            result = await link.request(
+                "tools/call",
+                {"name": operation.tool, "arguments": arguments, "_meta": meta},
+                headers=dispatch.headers | mirrored,
+                variables=dispatch.variables,
+            )
+        return reply_of(result)
+
+    async def probe(self, target: Target, variables: Variables) -> None:
+        server = self.server(target)
+        await asyncio.wait([server.check()])
+        if server.fault:
+            raise server.refusal()
+
+    def server(self, target: Target) -> Server:
+        key = server_key(target)
+        if key not in self._servers:
+            self._servers[key] = Server(target, lambda: self._link_to(target))
+        return self._servers[key]
+
+    def let_go(self, keep: Collection[str]) -> list[Server]:
+        """Hand over, for closing, every idle server whose key is not in `keep`."""
+        gone = [key for key, server in self._servers.items() if key not in keep and not server.users]
+        return [self._servers.pop(key) for key in gone]
+
+    async def aclose(self) -> None:
+        await asyncio.gather(*(server.aclose() for server in self._servers.values()))
+        await self._pools.aclose()
+        await self._credentials.aclose()
+
+    def _link_to(self, target: Target) -> Link:
+        if target.url:
+            return HttpLink(target, self._pools, self._credentials)
+        return StdioLink(McpOptions.model_validate(target.options))
+
+    @contextmanager
+    def _using(self, target: Target) -> Iterator[Server]:
+        server = self.server(target)
+        server.users += 1
+        try:
+            yield server
+        finally:
+            server.users -= 1

@@ -1,0 +1,84 @@
+"""Reads an MCP server's tools, and drafts a manifest for each."""
+
+import asyncio
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from mcp.shared.inbound import X_MCP_HEADER_KEY
+
+from activities.adapters.mcp.adapter import McpAdapter
+from activities.adapters.mcp.server import Offered
+from core.base.errors import InvalidConfiguration, SetupError
+from core.catalog.entries import TARGET_KEYS
+from core.catalog.kinds.mcp import is_read_only
+from core.catalog.targets import Target
+from core.catalog.writer import Document, fault_in
+
+# MCP tools search, build and browse: the usual 10 s suits few of them.
+TIMEOUT_MS = 25_000
+
+
+@dataclass
+class Imported:
+    tools: list[Document] = field(default_factory=list)
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+
+
+async def list_tools(entry: Document) -> dict[str, Offered]:
+    """All of them, or an error: a part of the list would remove tools that an earlier import wrote."""
+    if fault := fault_in(entry, is_target=True):
+        raise InvalidConfiguration(fault)
+    common = {key: value for key, value in entry.items() if key in TARGET_KEYS or key == "name"}
+    target = Target(**common, options={key: value for key, value in entry.items() if key not in common})
+    adapter = McpAdapter()
+    server = adapter.server(target)
+    try:
+        await asyncio.wait([server.check()])
+    finally:
+        await adapter.aclose()
+    if server.fault or not server.fully_listed:
+        printed = f"\nIt printed:\n{server.last_words}" if server.last_words else ""
+        raise SetupError(f"Nothing was imported. {server.refusal().message}{printed}")
+    return server.tools
+
+
+def draft_tools(offered: dict[str, Offered], *, target: str, prefix: str, permissions: list[str]) -> Imported:
+    imported = Imported()
+    for name, tool in sorted(offered.items()):
+        definition = tool.definition
+        schema, output = definition.get("inputSchema"), definition.get("outputSchema")
+        # `git_status` of the server `git` does not become `git_git_status`, unless there is a `status` too.
+        prefixed = name.startswith(prefix) and name.removeprefix(prefix) not in offered
+        entry: Document = {
+            "capability": name if prefixed else prefix + name,
+            "description": definition.get("description") or definition.get("title") or re.sub(r"[_.-]+", " ", name),
+            "input_schema": {"type": "object", **_without_headers(schema if isinstance(schema, dict) else {})},
+            **({"output_schema": output} if isinstance(output, dict) and isinstance(output.get("type"), str) else {}),
+            "idempotency": "query_safe" if is_read_only(definition) else "none",
+            "timeout_ms": TIMEOUT_MS,
+            "category": target,
+            **({"permissions": permissions} if permissions else {}),
+            "target": target,
+            "operation": {"tool": name, "pin": tool.pin},
+        }
+        if "output_schema" in entry and fault_in(entry, type="mcp"):
+            del entry["output_schema"]
+        if fault := fault_in(entry, type="mcp"):
+            imported.skipped.append((name, fault))
+        else:
+            imported.tools.append(entry)
+    return imported
+
+
+def _without_headers(schema: Any) -> Any:
+    """Which arguments the server wants repeated in headers concerns the gateway, not its callers."""
+    if isinstance(schema, list):
+        return [_without_headers(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: _without_headers(value)
+        for key, value in schema.items()
+        if not (key == X_MCP_HEADER_KEY and isinstance(value, str))
+    }

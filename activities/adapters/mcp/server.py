@@ -1,0 +1,179 @@
+"""What the gateway holds of one MCP server: a link that is made anew when it breaks, and the server's tools."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+from mcp.shared.inbound import x_mcp_header_map
+
+from activities.adapters.mcp.link import Link, Message
+from agent_reach import AdapterFault, NeverSent
+from core.base.background import Background
+from core.base.variables import MissingVariable
+from core.catalog.kinds.mcp import McpOptions, pin_of
+from core.catalog.targets import Target
+
+log = structlog.get_logger()
+
+# `npx` and `uvx` download a server when they first start it.
+START_S = 120
+LIST_S = 30
+MAX_TOOLS = 20_000
+
+
+@dataclass(frozen=True)
+class Offered:
+    definition: Message
+    pin: str
+    # The arguments that the 2026 protocol repeats in headers.
+    in_headers: dict[tuple[str, ...], str]
+
+
+class Server:
+    def __init__(self, target: Target, new_link: Callable[[], Link]) -> None:
+        self.target = target
+        self.recheck_s = McpOptions.model_validate(target.options).recheck_s
+        self.tools: dict[str, Offered] = {}
+        # Whether a listing has ever reached its last page, so that a tool missing from `tools` is gone.
+        self.fully_listed = False
+        # Rises whenever `tools` may have changed.
+        self.revision = 0
+        self.checked_at = -math.inf
+        self.users = 0
+        self.fault: NeverSent | None = None
+        self.last_words = ""
+        self._new_link = new_link
+        self._link: Link | None = None
+        self._checking: asyncio.Task[None] | None = None
+        self._background = Background()
+
+    @property
+    def link(self) -> Link | None:
+        return self._link if self._link and not self._link.broken else None
+
+    @property
+    def tools_doubtful(self) -> bool:
+        return bool(self.link and self.link.tools_doubtful and not self.fault)
+
+    async def ready(self, timeout_s: float) -> Link:
+        """An open link, with `tools` as fresh as `recheck_s` asks, if the server will list them."""
+        link, stale = self.link, time.monotonic() - self.checked_at > self.recheck_s
+        checking = self._checking and not self._checking.done()
+        if link is None or link.tools_doubtful or stale or checking or not self.fully_listed:
+            # A slow listing holds up calls only while there is no earlier one to go by.
+            patience_s = self.target.connect_timeout_ms / 1000 if link and self.fully_listed else timeout_s
+            await asyncio.wait([self.check()], timeout=min(patience_s, timeout_s))
+        if link := self.link:
+            return link
+        if self._checking and self._checking.done() and self.fault:
+            raise self.refusal()
+        raise NeverSent("The server was not ready in time.", code="connect_timeout")
+
+    def refusal(self) -> NeverSent:
+        """Why the last check failed, as an exception of the caller's own."""
+        fault = self.fault or NeverSent("The server has not listed its tools yet.")
+        return NeverSent(fault.message, code=fault.code, transient=fault.transient, retry_after_ms=fault.retry_after_ms)
+
+    def check(self) -> asyncio.Task[None]:
+        """Connect if need be, and list the tools. Everyone shares the check that is under way."""
+        if self._checking is None or self._checking.done():
+            self._checking = self._background.spawn(self._check())
+        return self._checking
+
+    async def aclose(self) -> None:
+        await self._background.aclose()
+        if self._link:
+            await self._link.aclose()
+
+    async def _check(self) -> None:
+        fault = None
+        try:
+            if link := self.link:
+                try:
+                    await self._list(link)
+                except AdapterFault:
+                    if not link.broken:
+                        raise
+            if self.link is None:
+                await self._connect()
+        except MissingVariable as missing:
+            fault = NeverSent(f"The target {self.target.name} is disabled: {missing}.", transient=False)
+        except AdapterFault as error:
+            # Whatever became of the handshake or the listing, no call has been sent.
+            code = error.code if isinstance(error, NeverSent) else None
+            fault = NeverSent(error.message, code=code, transient=error.transient, retry_after_ms=error.retry_after_ms)
+        finally:
+            self.checked_at = time.monotonic()
+        if fault and not self.fault:
+            log.warning("MCP server failed", target=self.target.name, cause=fault.message, printed=self.last_words)
+        self.fault = fault
+
+    async def _connect(self) -> None:
+        if old := self._link:
+            self._background.spawn(old.aclose())
+        self._link, link = None, self._new_link()
+        try:
+            async with asyncio.timeout(LIST_S if self.target.url else START_S):
+                await link.open()
+        except BaseException as error:
+            await link.aclose()
+            self.last_words = link.last_words()
+            if isinstance(error, TimeoutError):
+                raise NeverSent("The server did not finish its handshake in time.", code="connect_timeout") from None
+            raise
+        self.last_words = ""
+        try:
+            await self._list(link)
+        finally:
+            # Only now: a restarted server must not be called on the strength of what its predecessor listed.
+            self._link = link
+
+    async def _list(self, link: Link) -> None:
+        link.tools_doubtful = False
+        found: dict[str, Offered] = {}
+        cursors: set[str] = set()
+        params: Message = {}
+        try:
+            async with asyncio.timeout(LIST_S):
+                while True:
+                    page = await link.request("tools/list", params)
+                    found |= self._offered(page)
+                    if not (cursor := page.get("nextCursor")):
+                        break
+                    if str(cursor) in cursors or max(len(found), len(cursors)) > MAX_TOOLS:
+                        raise NeverSent(f"The server's list repeats, or has over {MAX_TOOLS} tools.", transient=False)
+                    cursors.add(str(cursor))
+                    params = {"cursor": cursor}
+        except TimeoutError:
+            # It has hung. A new one may do better, but a call that is under way is never cut off for it.
+            link.broken |= not self.users
+            raise NeverSent("The server did not list its tools in time.") from None
+        else:
+            self.tools, self.fully_listed = {}, True
+        finally:
+            # A listing that fails halfway removes nothing.
+            self.tools |= found
+            self.revision += 1
+
+    def _offered(self, page: Message) -> dict[str, Offered]:
+        if not isinstance(definitions := page.get("tools"), list):
+            raise NeverSent("The server's list of tools is not one of MCP.", transient=False)
+        found = {}
+        for definition in definitions:
+            if isinstance(definition, dict) and isinstance(name := definition.get("name"), str):
+                known = self.tools.get(name)
+                if known is None or known.definition != definition:
+                    known = Offered(definition, pin_of(definition), x_mcp_header_map(definition.get("inputSchema")))
+                found[name] = known
+        return found
+
+    def objection(self, tool: str, pin: str | None) -> str | None:
+        """Why a pinned tool is held back, if it is."""
+        if pin is None:
+            return None
+        if offered := self.tools.get(tool):
+            return None if offered.pin == pin else "its server has changed its definition"
+        return "its server no longer offers it" if self.fully_listed else None

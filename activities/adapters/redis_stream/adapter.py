@@ -1,0 +1,109 @@
+"""Adds a message to a Redis stream."""
+
+import asyncio
+from typing import Any
+
+from redis import exceptions
+from redis.asyncio import ConnectionPool
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from activities.adapters.base import Adapter, Dispatch, Reply
+from activities.adapters.common.clients import Clients
+from activities.adapters.common.credentials import TlsFiles, tls_files
+from activities.adapters.common.queue_messages import message_of
+from activities.adapters.common.settings import resolve_url
+from agent_reach import NeverSent, OutcomeUnknown, Refused
+from core.base.variables import Variables
+from core.catalog.kinds.redis_stream import RedisStreamOperation
+from core.catalog.kinds.templates import fill_name
+from core.catalog.targets import Target
+from core.catalog.tools import MAX_BUDGET_MS
+
+# A script's earlier writes stand when a later one fails, so the one that matters comes after the mark is tried.
+_ADD_ONCE = """
+local earlier = redis.call('GET', KEYS[2])
+if earlier and earlier ~= '' then return earlier end
+redis.call('SET', KEYS[2], '', 'PX', 1000)
+local entry = redis.call('XADD', KEYS[1], unpack(ARGV, 2))
+redis.call('SET', KEYS[2], entry, 'PX', ARGV[1])
+return entry
+"""
+_FOR_NOW = (exceptions.BusyLoadingError, exceptions.OutOfMemoryError, exceptions.ReadOnlyError)
+_FOR_NOW_CODES = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN")
+
+
+class RedisStreamAdapter(Adapter):
+    # A command cannot be called back, so its answer is worth waiting for.
+    hears_late_replies = True
+
+    def __init__(self) -> None:
+        self._pools: Clients[ConnectionPool] = Clients(ConnectionPool.aclose)
+
+    async def send(self, dispatch: Dispatch) -> Reply:
+        operation = RedisStreamOperation.model_validate(dispatch.operation)
+        stream = fill_name(operation.stream, dispatch.call.arguments, dispatch.variables.text)
+        message = message_of(dispatch)
+        fields = {"message_id": message.id, "body": message.body}
+        fields |= {name: value for name, value in message.headers.items() if name not in fields}
+        trim = ("MAXLEN", "~", operation.maxlen) if operation.maxlen else ()
+        entry = (*trim, "*", *(part for field in fields.items() for part in field))
+        if dispatch.idempotency == "none":
+            command = ("XADD", stream, *entry)
+        else:
+            # The mark outlives the longest that a call may go on trying. It is not named for the message's id, which
+            # two callers can share.
+            mark = f"{stream}:sent:{dispatch.idempotency_key}"
+            command = ("EVAL", _ADD_ONCE, 2, stream, mark, MAX_BUDGET_MS, *entry)
+        entry_id = await self._ask(dispatch.target, dispatch.variables, dispatch.connect_timeout_s, *command)
+        return Reply({"message_id": message.id, "entry_id": entry_id})
+
+    async def probe(self, target: Target, variables: Variables) -> None:
+        await self._ask(target, variables, target.connect_timeout_ms / 1000, "PING")
+
+    async def aclose(self) -> None:
+        await self._pools.aclose()
+
+    async def _ask(self, target: Target, variables: Variables, connect_timeout_s: float, *command: Any) -> Any:
+        """On a bare connection: the library's client would send a command again when its answer is lost."""
+        url, tls = resolve_url(target.url, variables), tls_files(target, variables)
+        with self._pools.use(target.name, (url, tls), lambda: _pool(url, tls)) as pool:
+            try:
+                async with asyncio.timeout(connect_timeout_s):
+                    connection = await pool.get_connection()  # type: ignore[no-untyped-call]
+            except (TimeoutError, exceptions.TimeoutError):
+                raise NeverSent("Redis did not accept a connection in time.", code="connect_timeout") from None
+            except exceptions.AuthenticationError:
+                raise NeverSent("Redis refused the gateway's credentials.") from None
+            except (exceptions.RedisError, OSError):
+                raise NeverSent("Redis cannot be reached.") from None
+            try:
+                await connection.send_command(*command)
+                return await connection.read_response()
+            except (exceptions.ResponseError, exceptions.BusyLoadingError, exceptions.AuthenticationError) as error:
+                transient = isinstance(error, _FOR_NOW) or str(error).startswith(_FOR_NOW_CODES)
+                raise Refused("Redis refused the message.", detail=str(error), transient=transient) from None
+            except (exceptions.RedisError, OSError):
+                raise OutcomeUnknown("The connection to Redis was lost before it answered.") from None
+            finally:
+                await pool.release(connection)
+
+
+def _pool(url: str, tls: TlsFiles) -> ConnectionPool:
+    files = {"ssl_ca_certs": tls.ca_file, "ssl_certfile": tls.cert_file, "ssl_keyfile": tls.key_file}
+    if any(tls) and not url.startswith("rediss:"):
+        raise NeverSent("The target has `tls`, but its address is not rediss://.", transient=False)
+    try:
+        return ConnectionPool.from_url(
+            url,
+            protocol=2,
+            decode_responses=True,
+            retry=Retry(NoBackoff(), 0),
+            # The attempt keeps the time, and the target's `max_concurrency` the count.
+            socket_timeout=None,
+            socket_connect_timeout=None,
+            max_connections=2**31,
+            **{name: path for name, path in files.items() if path},
+        )
+    except ValueError:
+        raise NeverSent("The target's address is not a Redis URL.", transient=False) from None

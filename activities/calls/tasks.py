@@ -1,0 +1,107 @@
+"""Following a task that a target has taken and not yet finished: by asking, or by being told."""
+
+import asyncio
+import contextlib
+import hmac
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection
+from temporalio import activity
+
+from activities.adapters.agent.adapter import read_state
+from activities.adapters.base import Dispatch, Reply
+from activities.adapters.pool import Adapters
+from activities.calls.dispatch import Dispatcher, hear
+from activities.results.outcomes import OutcomeBuilder
+from agent_reach import AdapterFault, Next, Refused, Status
+from core.base.errors import Conflict, InvalidRequest, Unauthenticated
+from core.base.variables import MissingVariable
+from core.calls.recorder import Recorder
+from core.messages.plan import AttemptNote, Outcome, Plan
+from core.store import calls
+from core.store.calls import CallRow
+from core.store.database import Store
+
+LONGEST_POLL_S = 30
+MOST_REFUSED_POLLS = 8
+
+
+@dataclass(frozen=True)
+class Tasks:
+    store: Store
+    outcomes: Recorder
+    adapters: Adapters
+    dispatcher: Dispatcher
+    endings: OutcomeBuilder
+
+    @activity.defn(name="poll_task")
+    async def poll_task(self, plan: Plan) -> Status:
+        """A question that fails says nothing about the task, so it is asked again."""
+        row = await self.outcomes.row(plan.id)
+        if not row.is_open:
+            return Status(row.status)
+        note, dispatch = self._last_attempt(plan, row)
+        try:
+            async with asyncio.timeout(dispatch.timeout_s):
+                adapter = await self.adapters.of(dispatch.target.type)
+                heard = await hear(adapter.poll(dispatch, note.task or ""), dispatch)
+        except (TimeoutError, AdapterFault):
+            return Status.RUNNING
+        if isinstance(heard, Reply) and heard.task is not None:
+            return Status.RUNNING
+        if isinstance(heard, Reply) or heard.code in ("task_failed", "task_rejected"):
+            return Status((await self._end(plan, dispatch, heard, note)).status)
+        if isinstance(heard, Refused) and not heard.transient:
+            return await self._refused(plan, heard)
+        return Status.RUNNING
+
+    async def _refused(self, plan: Plan, refusal: Refused) -> Status:
+        """An agent that keeps denying the task has lost it, and waiting out the budget would only hide that."""
+
+        def count(connection: Connection, row: CallRow) -> CallRow:
+            note = row.attempts[-1].model_copy(update={"refused_polls": row.attempts[-1].refused_polls + 1})
+            if not row.is_open or note.refused_polls < MOST_REFUSED_POLLS:
+                return calls.note_attempt(connection, row.id, note)
+            message = f"The agent no longer tells of the task. {refusal.message}"
+            return calls.end(connection, row, Outcome.failure("task_lost", message, Next.ASK_HUMAN))
+
+        return Status((await self.outcomes.change(plan.id, count, plan)).status)
+
+    async def take_callback(self, call_id: str, token: str, body: Any) -> str:
+        """The call's status afterwards. A repeated callback changes nothing."""
+        if not hmac.compare_digest(token.encode(), self.dispatcher.callback_token(call_id).encode()):
+            raise Unauthenticated("Send the task's `X-Callback-Token` in the header `Authorization: Bearer TOKEN`.")
+        row = await self.outcomes.row(call_id)
+        plan = self.outcomes.plan_of(row)
+        if plan is None:
+            return row.status
+        if not row.attempts and not plan.tool.is_read:
+            raise Conflict("This task has not been sent.")
+        heard: Reply | AdapterFault
+        try:
+            heard = read_state(body, "")
+        except AdapterFault as fault:
+            heard = fault
+        if isinstance(heard, Reply) and heard.task is not None:
+            raise InvalidRequest('status: a callback says "succeeded" or "failed".')
+        note, dispatch = self._last_attempt(plan, row)
+        # They were sent with the task, so the agent may echo them.
+        for template in dispatch.target.headers.values():
+            with contextlib.suppress(MissingVariable):
+                dispatch.variables.secret(template)
+        row = await self._end(plan, dispatch, heard, note)
+        await self.store.write(lambda connection: calls.update(connection, call_id, wake_pending=True))
+        return row.status
+
+    def _last_attempt(self, plan: Plan, row: CallRow) -> tuple[AttemptNote, Dispatch]:
+        legs = plan.route.legs
+        # A read claims nothing, so its callback can overtake the note of its attempt.
+        first = AttemptNote(number=1, target=legs[0].target.name, reason="callback", started_at=row.accepted_at)
+        note = row.attempts[-1] if row.attempts else first
+        leg = next(leg for leg in legs if leg.target.name == note.target)
+        return note, self.dispatcher.dispatch(plan, leg, min(plan.tool.attempt_timeout_ms / 1000, LONGEST_POLL_S))
+
+    async def _end(self, plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault, note: AttemptNote) -> CallRow:
+        ending = await self.endings.of(plan, dispatch, heard, note)
+        return await self.outcomes.finish(plan, ending, heard_from_target=True)

@@ -1,0 +1,1 @@
+"""From a target's reply to what the caller may see."""

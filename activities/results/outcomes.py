@@ -1,0 +1,104 @@
+"""From what a target said to what the caller may see."""
+
+import asyncio
+import time
+from typing import Any, Literal
+
+import structlog
+
+from activities.adapters.base import Dispatch, Reply
+from activities.results.shaping import Shaper
+from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Refused, Status
+from core.base.vault import Vault
+from core.chains.withheld import compare
+from core.messages.plan import AttemptNote, Outcome, Plan
+from core.policy.cache import ResultCache
+
+log = structlog.get_logger()
+
+
+def outcome_of(heard: Reply | AdapterFault) -> Literal["succeeded", "never_sent", "refused", "unknown"]:
+    if isinstance(heard, Reply):
+        return "succeeded"
+    if isinstance(heard, NeverSent):
+        return "never_sent"
+    return "refused" if isinstance(heard, Refused) else "unknown"
+
+
+def error_of(fault: AdapterFault) -> ErrorInfo:
+    if fault.retry_after_ms is not None:
+        move = Next.WAIT
+    elif fault.transient or fault.code == "budget_exceeded":
+        move = Next.RETRY
+    else:
+        move = Next.FIX_ARGUMENTS if isinstance(fault, Refused) and fault.code != "task_failed" else Next.ASK_HUMAN
+    return ErrorInfo(
+        code=fault.code, message=fault.message, next=move, retry_after_ms=fault.retry_after_ms, detail=fault.detail
+    )
+
+
+class OutcomeBuilder:
+    """Everything is masked here: what an activity returns is stored in workflow history."""
+
+    def __init__(self, shaper: Shaper, cache: ResultCache, vault: Vault) -> None:
+        self._vault = vault
+        self._shaper = shaper
+        self._cache = cache
+
+    async def of(self, plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault, note: AttemptNote) -> Outcome:
+        note = note.model_copy(
+            update={
+                "duration_ms": round((time.time() - note.started_at) * 1000, 1),
+                "outcome": outcome_of(heard),
+                "error_code": None if isinstance(heard, Reply) else heard.code,
+            }
+        )
+        if isinstance(heard, AdapterFault):
+            error = self._shaper.shape_error(
+                error_of(heard), plan.shaping, arguments=plan.call.arguments, secrets=dispatch.variables.secrets
+            )
+            return Outcome(status=Status.FAILED, error=error, attempt=note)
+        try:
+            return await self._success(plan, dispatch, heard, note)
+        except Exception as error:
+            # The target did the work, so the call has succeeded whatever became of its reply.
+            log.error("a reply could not be shaped", invocation_id=plan.id, error=type(error).__name__)
+            warning = "The target's reply could not be read, and is withheld."
+            return Outcome(status=Status.SUCCEEDED, truncated=True, warnings=(warning,), attempt=note)
+
+    async def of_chain(self, plan: Plan, output: Any) -> Outcome:
+        return await self._shape(plan, Reply(output), set(plan.call.hidden))
+
+    async def _shape(self, plan: Plan, reply: Reply, secrets: set[str]) -> Outcome:
+        shaped = await self._shaper.shape(reply.data, plan.shaping, arguments=plan.call.arguments, secrets=secrets)
+        extra = {"untrimmed": shaped.untrimmed, "attachments": list(reply.attachments)}
+        sealed = None
+        if plan.call.is_step and not plan.chain:
+            cuts = {"cut": shaped.truncated, "cut_by_adapter": reply.truncated}
+            marks = await asyncio.to_thread(compare, reply.data, shaped.data, unmasked=plan.call.unmasked, **cuts)
+            sealed = self._vault.seal(marks.model_dump_json().encode()).hex()
+        return Outcome(
+            status=Status.SUCCEEDED,
+            data=shaped.data,
+            truncated=reply.truncated or shaped.truncated,
+            warnings=(*reply.warnings, *(text.replace("{invocation_id}", plan.id) for text in shaped.warnings)),
+            extra={name: value for name, value in extra.items() if value},
+            trim=shaped.trim.model_dump(mode="json") if shaped.trim else None,
+            overflow=shaped.overflow,
+            withheld=sealed,
+        )
+
+    async def _success(self, plan: Plan, dispatch: Dispatch, reply: Reply, note: AttemptNote) -> Outcome:
+        ending = (await self._shape(plan, reply, dispatch.variables.secrets)).model_copy(update={"attempt": note})
+        # A cut result is not cached, since its pages belong to this call alone.
+        if plan.cache and plan.tool.cache and ending.overflow is None and not reply.attachments:
+            await self._cache.put(
+                plan.tool.name,
+                plan.cache.key,
+                plan.tool.cache,
+                plan.cache.generation,
+                ending.data,
+                truncated=ending.truncated,
+                warnings=ending.warnings,
+            )
+        return ending

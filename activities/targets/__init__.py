@@ -1,0 +1,1 @@
+"""Which target takes an attempt."""

@@ -1,0 +1,119 @@
+"""What every request passes first: its credential, then the limits on its body."""
+
+import contextlib
+from typing import Any
+from urllib.parse import unquote
+
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.responses import refusal
+from app.runtime.gateway import Gateway
+from core.base.errors import Forbidden, InvalidRequest, ReachError, TooLarge, Unauthenticated
+from core.calls.admission import Origin
+
+MAX_DEPTH = 64
+# A whole configuration, sent by `apply` or `diff`.
+MAX_BUNDLE_BYTES = 64 * 1024 * 1024
+_BUNDLES = "/v1/registry/"
+_PUBLIC = frozenset({"/health", "/ready", "/openapi.json"})
+# These check a credential of their own.
+_SELF_GUARDED = ("/console/", "/.well-known/", "/callbacks/")
+
+
+class RequestChecks:
+    """Leaves `caller` and `origin` in the request's state."""
+
+    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
+        self._app = app
+        self._gateway = gateway
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = Request(scope, receive)
+        headers = dict(request.headers.items())
+        request.state.origin = origin = Origin(headers.get("idempotency-key"), headers)
+        try:
+            body = await self._let_in(request, headers)
+        except ReachError as error:
+            return await refusal(error, self._challenge(request))(scope, receive, send)
+        except ClientDisconnect:
+            return None
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        async def send_and_note(message: Message) -> None:
+            last = message["type"] == "http.response.body" and not message.get("more_body")
+            delivered = last and origin.carried and not await request.is_disconnected()
+            await send(message)
+            # After the send, never before: a crash in between must leave the write joinable, or a resend repeats it.
+            if delivered:
+                with contextlib.suppress(ReachError):
+                    for call_id in origin.carried:
+                        await self._gateway.admission.duplicates.delivered(call_id)
+
+        return await self._app(scope, receive_again, send_and_note)
+
+    async def _let_in(self, request: Request, headers: dict[str, str]) -> bytes:
+        path = request.scope["path"]
+        if path not in _PUBLIC and not f"{path}/".startswith(_SELF_GUARDED):
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not token.strip():
+                raise Unauthenticated("Send a key in the header `Authorization: Bearer KEY`.")
+            request.state.caller = await self._gateway.authenticate(token.strip())
+            tenant = request.state.caller.tenant
+            if unquote(headers.get("x-reach-tenant", tenant)) != tenant:
+                raise Forbidden(f"tenant_id: this credential belongs to the tenant {tenant}.")
+        if "\0" in path or b"%00" in request.scope["query_string"]:
+            raise InvalidRequest("The URL holds a NUL character.")
+        limit = MAX_BUNDLE_BYTES if path.startswith(_BUNDLES) else self._gateway.settings.max_body_bytes
+        body = await _read(request, int(headers.get("content-length") or 0), limit)
+        if body and not path.startswith("/console"):
+            body = body.removeprefix(b"\xef\xbb\xbf")
+            check_json(body)
+            # `curl -d` calls it a form.
+            others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+            request.scope["headers"] = [*others, (b"content-type", b"application/json")]
+        return body
+
+    def _challenge(self, request: Request) -> str:
+        if self._gateway.oidc is None:
+            return "Bearer"
+        base = (self._gateway.settings.public_url or str(request.base_url)).rstrip("/")
+        return f'Bearer resource_metadata="{base}/.well-known/oauth-protected-resource/mcp"'
+
+
+async def _read(request: Request, declared: int, limit: int) -> bytes:
+    body = bytearray()
+    if declared <= limit:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                break
+    if max(declared, len(body)) > limit:
+        raise TooLarge(f"A request body may have at most {limit} bytes.")
+    return bytes(body)
+
+
+def check_json(body: bytes) -> None:
+    """Stricter than the parser behind it, which lets through NaN and halves of surrogate pairs."""
+    too_deep = InvalidRequest(f"A request body may nest at most {MAX_DEPTH} levels deep.")
+    try:
+        level: list[Any] = [from_json(body, allow_inf_nan=False)]
+    except ValueError as error:
+        raise too_deep if "recursion" in str(error) else InvalidRequest(f"The body is not JSON: {error}.") from None
+    for _ in range(MAX_DEPTH):
+        if any(isinstance(item, float) and abs(item) == float("inf") for item in level):
+            raise InvalidRequest("The body holds a number too large to represent.")
+        containers = (
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        )
+        level = [child for container in containers for child in container]
+        if not level:
+            return
+    if any(isinstance(item, dict | list) for item in level):
+        raise too_deep

@@ -1,0 +1,49 @@
+"""Emptying the outbox: one workflow for each event and each webhook that wants it."""
+
+import hashlib
+from dataclasses import dataclass
+
+from app.runtime.launcher import Launcher
+from core.calls.progress import Progress
+from core.catalog.live import LiveCatalog
+from core.catalog.policies import Webhook
+from core.messages.delivery import Delivery
+from core.messages.event import Event
+from core.policy.patterns import matcher
+from core.store.database import Store
+from core.store.events import mark_dispatched, pending_events
+
+DISPATCH_S = 0.5
+
+
+def wants(hook: Webhook, event: Event) -> bool:
+    return hook.tenant in (None, event.tenant) and matcher(hook.events)(event.name)
+
+
+@dataclass(frozen=True)
+class Notifier:
+    live: LiveCatalog
+    store: Store
+    launcher: Launcher
+    progress: Progress
+
+    async def dispatch(self) -> None:
+        """Every process does this. They derive the same workflow ids, and Temporal starts each id once."""
+        if not self.progress.temporal_up:
+            return
+        done: list[str] = []
+        for event, at in await self.store.read(pending_events):
+            if not await self._start(event, at):
+                break
+            done.append(event.id)
+        if done:
+            await self.store.write(lambda connection: mark_dispatched(connection, done))
+
+    async def _start(self, event: Event, at: float) -> bool:
+        for hook in self.live.current.notifications:
+            if wants(hook, event):
+                digest = hashlib.sha256(repr((self.launcher.task_queue, event.id, hook.name)).encode()).hexdigest()
+                delivery = Delivery(id=f"notify-{digest[:32]}", event=event, at=at, hook=hook.name)
+                if not await self.launcher.start_once("notify", delivery, delivery.id):
+                    return False
+        return True

@@ -1,0 +1,115 @@
+"""Results and refusals as MCP tool results: text for the model, and the same facts for programs."""
+
+from contextlib import suppress
+from typing import Any
+
+import mcp_types as types
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from activities.adapters.mcp.results import BLOCKS
+from activities.results.shaping import READ_ON
+from agent_reach import Result, Status
+from agent_reach.prose import CHECK_AGAIN, describe_error, describe_result
+from app.mcp.builtin_tools import RESULT
+from app.services.calls import ResultPage
+from core.base.errors import ReachError
+from core.chains.report import ChainResult
+from core.discovery.messages import Discovered
+
+RESULT_META = "agent-reach/result"
+_OF_A_STEP = {"invocation_id", "status", "data", "error", "data_freshness", "truncated", "warnings"}
+_BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
+
+
+def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
+    """`direct`: the tool was called under its own name, and its client expects that tool's own structure."""
+    call_id = result.invocation_id
+    if result.truncated:
+        result = result.model_copy(update={"warnings": _warnings(result)})
+    shown, blocks = _split(result)
+    envelope = result.model_dump(exclude={"data", "attachments"})
+    text = describe_result(result.model_copy(update={"data": shown}) if blocks else result)
+    if not result.ended:
+        follow = f'To follow it, call {RESULT} with {{"invocation_id": "{call_id}"}}. Do not make the call again.'
+        envelope["advice"] = text = text.replace(CHECK_AGAIN, follow)
+    elif result.status == Status.OUTCOME_UNKNOWN:
+        envelope["advice"] = text
+    plain = result.ok and not (result.warnings or result.truncated or result.data_freshness == "stale")
+    if not (blocks and shown is None and plain and not result.replayed):
+        blocks.insert(0, types.TextContent(text=text))
+    structured: dict[str, Any] | None = {**envelope, "data": result.data}
+    if direct and result.ok:
+        # Some clients show a model only the structure, so there is none when the text has a warning to give.
+        structured = shown if plain and isinstance(shown, dict) else None
+    return types.CallToolResult(
+        content=blocks,
+        is_error=result.ended and not result.ok,
+        _meta={RESULT_META: envelope},
+        **({} if structured is None else {"structured_content": structured}),
+    )
+
+
+def of_chain(chain: ChainResult) -> types.CallToolResult:
+    steps = {
+        name: step.model_copy(update={"warnings": _warnings(step)}).model_dump(
+            include=_OF_A_STEP, exclude_defaults=True
+        )
+        for name, step in chain.steps.items()
+    }
+    said = {name: getattr(chain, name) for name in ("output", "undone", "not_undone")}
+    data = {"steps": steps, **{name: value for name, value in said.items() if value not in (None, [])}}
+    facts = chain.model_dump(include={"chain_id", *Result.model_fields})
+    facts["attachments"] = [block for step in chain.steps.values() for block in _attachments(step)]
+    return of_result(Result(invocation_id=chain.chain_id, data=data, **facts))
+
+
+def of_refusal(refusal: ReachError) -> types.CallToolResult:
+    error = refusal.info()
+    return _answer(describe_error(error), {"error": error.model_dump(exclude_none=True)}, is_error=True)
+
+
+def of_search(found: Discovered) -> types.CallToolResult:
+    said: dict[str, Any] = {"tools": [tool.model_dump(exclude={"example"}) for tool in found.tools]}
+    said |= {key: value for key, value in (("reason", found.reason), ("warnings", list(found.warnings))) if value}
+    return _answer(to_json(said).decode(), said)
+
+
+def of_page(call_id: str, offset: int, page: ResultPage) -> types.CallToolResult:
+    onward = "This is the end." if page.next_offset is None else _read_on(call_id, page.next_offset)
+    place = f"Characters {min(offset, page.total)} to {page.next_offset or page.total} of {page.total}. {onward}"
+    return _answer(f"{place}\n{page.text}", page.model_dump())
+
+
+def _answer(text: str, structured: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
+    content: list[types.ContentBlock] = [types.TextContent(text=text)]
+    return types.CallToolResult(content=content, structured_content=structured, is_error=is_error)
+
+
+def _warnings(result: Result) -> list[str]:
+    """With the way to read on that is open to a model."""
+    over_rest = READ_ON.replace("{invocation_id}", result.invocation_id)
+    return [warning.replace(over_rest, _read_on(result.invocation_id, 0)) for warning in result.warnings]
+
+
+def _attachments(result: Result) -> list[Any]:
+    return (result.model_extra or {}).get("attachments") or []
+
+
+def _read_on(call_id: str, offset: int) -> str:
+    return f'To read on, call {RESULT} with {{"invocation_id": "{call_id}", "offset": {offset}}}.'
+
+
+def _split(result: Result) -> tuple[Any, list[types.ContentBlock]]:
+    """The data that is shown as text, and the rest as content blocks."""
+    data = result.data
+    blocks: list[types.ContentBlock] = []
+    if isinstance(data, dict) and isinstance(data.get(BLOCKS), list):
+        # A mask or a cut may have left a block invalid. Then they stay in the data.
+        with suppress(ValidationError):
+            blocks = [_BLOCK.validate_python(block) for block in data[BLOCKS]]
+            data = {key: value for key, value in data.items() if key != BLOCKS} or None
+    for attachment in _attachments(result):
+        with suppress(ValidationError):
+            blocks.append(_BLOCK.validate_python(attachment))
+    return data, blocks

@@ -1,0 +1,1 @@
+"""Putting a process together, and running it."""

@@ -1,0 +1,142 @@
+"""Clients for Temporal and Redis."""
+
+import asyncio
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from redis import RedisError
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import TimeoutError as RedisTimeoutError
+from temporalio.api.common.v1 import Payload
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.service import TLSConfig
+
+from core.base.errors import SetupError
+from core.base.settings import Settings
+from core.base.vault import Vault
+
+_ENCRYPTED = b"binary/encrypted"
+_TEMPORAL_PATIENCE_S = 15
+_PING_EVERY_S = 0.5
+
+
+class Encryption(PayloadCodec):
+    """Temporal stores arguments in history, so it is given only ciphertext."""
+
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+
+    async def encode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        sealed = (self._vault.seal(payload.SerializeToString()) for payload in payloads)
+        return [Payload(metadata={"encoding": _ENCRYPTED}, data=data) for data in sealed]
+
+    async def decode(self, payloads: Sequence[Payload]) -> list[Payload]:
+        return [
+            Payload.FromString(self._vault.unseal(payload.data))
+            if payload.metadata.get("encoding") == _ENCRYPTED
+            else payload
+            for payload in payloads
+        ]
+
+
+def data_converter(vault: Vault) -> DataConverter:
+    return dataclasses.replace(
+        pydantic_data_converter,
+        payload_codec=Encryption(vault),
+        failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
+    )
+
+
+async def connect_temporal(address: str, settings: Settings, vault: Vault) -> Client:
+    """Waits a while, since a Temporal that is started with the gateway may be slower than it."""
+    api_key = settings.temporal_api_key.get_secret_value() if settings.temporal_api_key else None
+    give_up_at = asyncio.get_running_loop().time() + _TEMPORAL_PATIENCE_S
+    while True:
+        try:
+            return await Client.connect(
+                address,
+                namespace=settings.temporal_namespace,
+                api_key=api_key,
+                tls=_tls(settings),
+                data_converter=data_converter(vault),
+            )
+        except RuntimeError as error:
+            if asyncio.get_running_loop().time() > give_up_at:
+                raise SetupError(f"Temporal does not answer at {address}: {error}") from None
+            await asyncio.sleep(0.5)
+
+
+def _tls(settings: Settings) -> TLSConfig | bool:
+    def read(path: Path | None) -> bytes | None:
+        try:
+            return path.read_bytes() if path else None
+        except OSError as error:
+            raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
+
+    if not (settings.temporal_ca_file or settings.temporal_cert_file):
+        return settings.temporal_tls or settings.temporal_api_key is not None
+    return TLSConfig(
+        server_root_ca_cert=read(settings.temporal_ca_file),
+        client_cert=read(settings.temporal_cert_file),
+        client_private_key=read(settings.temporal_key_file),
+    )
+
+
+class _WatchedPool(BlockingConnectionPool):
+    """Refuses at once while Redis is silent. Otherwise each of a call's commands would wait out its own timeout."""
+
+    _silent = False
+    _watch: asyncio.Task[None] | None = None
+    _own: Any = None
+
+    async def get_connection(self, *_: Any, **__: Any) -> Any:
+        if self._watch is None or self._watch.done():
+            self._watch = asyncio.create_task(self._ping_until_heard())
+        if self._silent:
+            raise RedisConnectionError("Redis does not answer.")
+        return await super().get_connection()  # type: ignore[no-untyped-call]
+
+    async def _ping_until_heard(self) -> None:
+        # On a connection of its own: a pool that is merely busy is not silent.
+        self._own = self._own or self.make_connection()  # type: ignore[no-untyped-call]
+        while True:
+            try:
+                await self._own.send_command("PING")
+                await self._own.read_response()
+            except RedisTimeoutError:
+                self._silent = True
+                continue
+            except (RedisError, OSError):
+                pass  # A Redis that is gone refuses quickly by itself.
+            self._silent = False
+            return await asyncio.sleep(_PING_EVERY_S)
+
+    async def disconnect(self, inuse_connections: bool = True) -> None:
+        if self._watch:
+            self._watch.cancel()
+        if self._own:
+            await self._own.disconnect(nowait=True)
+        await super().disconnect(inuse_connections)
+
+
+def connect_redis(address: str) -> Redis:
+    try:
+        pool = _WatchedPool.from_url(
+            address if "://" in address else f"redis://{address}",
+            max_connections=32,
+            timeout=5,
+            socket_connect_timeout=1,
+            socket_timeout=2,
+            # One more try, for a pooled connection from before a restart. An outage must show at once.
+            retry=Retry(NoBackoff(), 1, supported_errors=(RedisConnectionError,)),
+        )
+    except ValueError:
+        raise SetupError("The Redis address is neither host:port nor a redis://, rediss:// or unix:// URL.") from None
+    return Redis.from_pool(pool)

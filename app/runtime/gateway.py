@@ -1,0 +1,246 @@
+"""Every part of one gateway or worker process, put together."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from functools import lru_cache
+
+from redis import RedisError
+from sqlalchemy import select
+
+from activities.adapters.mcp.watch import McpWatch
+from activities.adapters.pool import Adapters
+from activities.calls.attempt import Attempts
+from activities.calls.dispatch import Dispatcher
+from activities.calls.fallback import Recording
+from activities.calls.schedules import Scheduled
+from activities.calls.tasks import Tasks
+from activities.chains.data import ChainData
+from activities.chains.steps import ChainSteps
+from activities.notifications.webhooks import Webhooks
+from activities.results.outcomes import OutcomeBuilder
+from activities.results.shaping import Shaper
+from activities.targets.breaker import Breakers
+from activities.targets.health import Health
+from activities.targets.selection import Targets
+from app.jobs.notifier import DISPATCH_S, Notifier
+from app.jobs.retention import SWEEP_S as RETENTION_S
+from app.jobs.retention import Retention
+from app.jobs.scheduler import Scheduler
+from app.registry.service import Registry
+from app.registry.subscriptions import Subscriptions
+from app.runtime.infrastructure import Infrastructure
+from app.runtime.launcher import SWEEP_S, Launcher
+from app.runtime.worker import activities_of, running_worker
+from app.services.approvals import Approvals
+from app.services.calls import Calls
+from app.services.chains import Chains
+from app.services.explain import Explainer
+from app.services.records import Records
+from app.services.sessions import Sessions
+from app.services.stats import Stats
+from app.services.tools import Tools
+from app.telemetry.gauges import Gauges
+from app.telemetry.service import Telemetry
+from core.auth.identity import Caller
+from core.auth.keys import PREFIX, Keys
+from core.auth.oidc import Oidc
+from core.auth.switches import REFRESH_S, Switches
+from core.base.background import Background
+from core.base.errors import Unauthenticated
+from core.base.settings import Settings
+from core.calls.admission import Admission
+from core.calls.cancelling import Cancelling
+from core.calls.duplicates import Duplicates
+from core.calls.planning import Planner
+from core.calls.progress import Progress
+from core.calls.recorder import Recorder
+from core.calls.shared_reads import SharedReads
+from core.catalog import watch
+from core.catalog.bundle import Sources
+from core.catalog.live import LiveCatalog
+from core.catalog.selection import Semantic
+from core.discovery.embedding import Embedder, ModelUnusable, Vectors, load_embedder
+from core.discovery.service import Discovery
+from core.messages.event import Event
+from core.policy import access
+from core.policy.cache import ResultCache
+from core.policy.quotas import Quotas
+from core.registry.pins import REFRESH_S as PINS_S
+from core.registry.pins import Pins
+from core.store.database import StoreDown
+from core.store.events import add_event
+
+
+class Gateway:
+    """Built from its connections. Nothing runs until `run`."""
+
+    def __init__(self, settings: Settings, live: LiveCatalog, infrastructure: Infrastructure) -> None:
+        self.settings, self.live = settings, live
+        self.store, self.vault, self.redis = store, vault, redis = (
+            infrastructure.store,
+            infrastructure.vault,
+            infrastructure.redis,
+        )
+        self.background = background = Background()
+        self.sources = Sources.from_settings(settings)
+
+        self.keys = Keys(store)
+        self.oidc = Oidc(settings) if settings.oidc_issuer else None
+        self.switches = Switches(store)
+        self.pins = Pins(store)
+        self.quotas = Quotas(redis, self.notify)
+        self.cache = ResultCache(redis)
+        self.discovery = Discovery(settings, redis, store, self.notify)
+        self.progress = Progress(redis, f"reach:ended:{infrastructure.task_queue}", settings.max_calls)
+        self.outcomes = outcomes = Recorder(store, vault, self.progress, self.quotas, self.cache)
+        self.admission = Admission(
+            live=live,
+            store=store,
+            vault=vault,
+            planner=Planner(settings, self.switches),
+            duplicates=Duplicates(store, vault, settings.join_window_s),
+            reads=SharedReads(self.cache, self.progress, outcomes),
+            quotas=self.quotas,
+            progress=self.progress,
+            outcomes=outcomes,
+            pins=self.pins,
+        )
+        self.launcher = Launcher(infrastructure.temporal, infrastructure.task_queue, store, outcomes, self.progress)
+
+        self.adapters = Adapters(self.sources.adapters_folder)
+        self.registry = Registry(settings, self.admission, self.launcher, self.adapters, background)
+        self.mcp_watch = McpWatch(live, self.adapters, background, self.notify)
+        self.targets = Targets(Health(live, self.adapters, background), Breakers(redis, self.notify))
+        self._shaper = Shaper(vault.key_for("trimming"), self._embed)
+        endings = OutcomeBuilder(self._shaper, self.cache, vault)
+        dispatcher = Dispatcher(vault, settings.public_url)
+        self.tasks = Tasks(store, outcomes, self.adapters, dispatcher, endings)
+        cancelling = Cancelling(store, outcomes)
+        chain_data = ChainData(store, vault, outcomes, endings)
+        self._activities = activities_of(
+            Attempts(store, outcomes, self.switches, self.targets, self.adapters, dispatcher, endings, background),
+            Recording(self.admission, outcomes, self.keys, self.switches, self.cache),
+            ChainSteps(self.admission, cancelling, chain_data, self.keys),
+            chain_data,
+            self.tasks,
+            Scheduled(self.admission, self.keys, self.notify),
+            Webhooks(live, settings.public_url),
+        )
+
+        self.tools = Tools(live, self.switches, self.discovery, lambda: self.mcp_watch.held, self.pins)
+        self.subscriptions = Subscriptions(store, self.tools, self.pins)
+        self.explainer = Explainer(
+            live,
+            self.keys,
+            self.switches,
+            self.admission.planner,
+            self.quotas,
+            self.targets,
+            self.discovery.standings,
+            self.tools.held,
+        )
+        self.calls = Calls(self.admission, outcomes, cancelling, self.launcher, background)
+        self.chains = Chains(live, store, self.calls)
+        self.approvals = Approvals(live, store, outcomes, self.launcher, background, self.registry.versions)
+        self.records = Records(live, store)
+        self.sessions = Sessions(self.records)
+        self.stats = Stats(store)
+        self.telemetry = Telemetry(settings, redis, Gauges(live, store, self.targets, self.quotas))
+        outcomes.observers.append(self.telemetry.observe)
+
+    @contextlib.asynccontextmanager
+    async def run(self, *, front_door: bool) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            for part in (
+                self.telemetry,
+                self.cache,
+                self._shaper,
+                self.discovery,
+                self.adapters,
+                self.oidc,
+                self.background,
+            ):
+                if part:
+                    stack.push_async_callback(part.aclose)
+            await self.switches.refresh()
+            await self.pins.refresh()
+            self.background.every(PINS_S, self.pins.refresh)
+            await self.registry.start()
+            await self._follow_catalog(front_door)
+            self.background.every(REFRESH_S, self.switches.refresh)
+            self.background.every(0.1, self.targets.health.check_due)
+            self.background.every(0.5, self.launcher.check_temporal)
+            self.background.every(0.5, self.progress.listen)
+            launcher = self.launcher
+            await stack.enter_async_context(
+                running_worker(launcher.client, launcher.task_queue, self._activities, self.settings)
+            )
+            self.background.every(SWEEP_S, launcher.sweep)
+            self.background.every(DISPATCH_S, Notifier(self.live, self.store, launcher, self.progress).dispatch)
+            self.background.every(0.25, self.mcp_watch.check)
+            self.background.every(RETENTION_S, Retention(self.store, self.settings).sweep)
+            self.telemetry.start(self.background, front_door=front_door)
+            yield
+
+    async def _follow_catalog(self, front_door: bool) -> None:
+        await self.adapters.python.reload()
+        self.live.subscribe(lambda _: self.adapters.python.reload())
+        await asyncio.to_thread(access.prepare, self.live.current)
+        self.live.subscribe(lambda catalog: asyncio.to_thread(access.prepare, catalog))
+        if front_door:
+            self.background.spawn(self.discovery.index(self.live.current))
+            self.live.subscribe(self.discovery.index)
+            self.background.spawn(self.discovery.run())
+            self.background.every(0.5, Scheduler(self.live, self.launcher).reconcile)
+        if self.sources.watched:
+            self.background.spawn(watch.watch(self.live, self.sources))
+
+    async def authenticate(self, token: str) -> Caller:
+        if token.startswith(PREFIX):
+            return await self.keys.authenticate(token)
+        if self.oidc is None:
+            raise Unauthenticated("The API key is unknown or revoked.")
+        return await self.oidc.verify(token)
+
+    def notify(self, event: Event) -> None:
+        self.store.defer(lambda connection: add_event(connection, event))
+
+    async def parts_down(self) -> list[str]:
+        down = {
+            "gateway": self.progress.draining,
+            "temporal": not self.progress.temporal_up,
+            "discovery": not self.discovery.ready,
+        }
+        try:
+            await self.store.read(lambda connection: connection.scalar(select(1)))
+        except StoreDown:
+            down["database"] = True
+        try:
+            await self.redis.ping()
+        except (RedisError, OSError):
+            down["redis"] = True
+        return [part for part, is_down in down.items() if is_down]
+
+    async def drain(self) -> None:
+        """Accept no more calls, and give those in flight `drain_s` to end."""
+        self.progress.draining = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self.settings.drain_s):
+                while self.progress.load() and self.progress.temporal_up:  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+
+    async def _embed(self, texts: list[str]) -> Vectors | None:
+        embedder = self.discovery.embedder
+        # A worker alone indexes nothing, so it loads the model only if a result is to be compressed.
+        if embedder is None and not self.discovery.ready:
+            embedder = await asyncio.to_thread(_embedder_for, self.live.current.routing.semantic)
+        return await embedder.embed(texts) if embedder else None
+
+
+@lru_cache(maxsize=1)
+def _embedder_for(semantic: Semantic) -> Embedder | None:
+    try:
+        return load_embedder(semantic)
+    except ModelUnusable:
+        return None

@@ -1,0 +1,46 @@
+"""What a gateway stands on: the store, Temporal and Redis, embedded or outside."""
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from redis.asyncio import Redis
+from temporalio.client import Client
+
+from app.embedded.servers import embedded_servers
+from app.runtime.connections import connect_redis, connect_temporal
+from core.base.settings import Settings
+from core.base.vault import Vault
+from core.store.database import Store
+from core.store.opening import open_store, open_vault, settled_value
+
+
+@dataclass(frozen=True)
+class Infrastructure:
+    store: Store
+    vault: Vault
+    redis: Redis
+    temporal: Client
+    task_queue: str
+
+
+@contextlib.asynccontextmanager
+async def open_infrastructure(settings: Settings) -> AsyncIterator[Infrastructure]:
+    async with contextlib.AsyncExitStack() as stack:
+        store = await stack.enter_async_context(open_store(settings))
+        vault = await open_vault(store, settings)
+        # A worker can finish only the calls of its own store, so two stores on one Temporal must not share a queue.
+        task_queue = settings.task_queue or f"agent-reach-{await settled_value(store, 'id', secrets.token_hex(4))}"
+        temporal_addr = settings.temporal_addr
+        redis_addr = settings.redis_addr.get_secret_value() if settings.redis_addr else None
+        if not (temporal_addr and redis_addr):
+            embedded = await stack.enter_async_context(
+                embedded_servers(settings.data, temporal=not temporal_addr, redis=not redis_addr)
+            )
+            temporal_addr, redis_addr = temporal_addr or embedded.temporal_addr, redis_addr or embedded.redis_url
+        redis = connect_redis(str(redis_addr))
+        stack.push_async_callback(redis.aclose)
+        yield Infrastructure(
+            store, vault, redis, await connect_temporal(str(temporal_addr), settings, vault), task_queue
+        )

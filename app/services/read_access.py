@@ -1,0 +1,63 @@
+"""Who may read a call, and under which masks."""
+
+from typing import Any
+
+from agent_reach import Result
+from core.auth.identity import AUDITOR, Caller
+from core.base.errors import Forbidden
+from core.catalog.catalog import Catalog
+from core.catalog.tools import Tool
+from core.messages.policy import Mask
+from core.policy.access import policies_for, subject_for
+from core.policy.masking import Masker
+from core.store.calls import CallRow
+
+
+def require_admin(caller: Caller) -> None:
+    if not caller.is_admin:
+        raise Forbidden("This needs the role admin.")
+
+
+def owns(caller: Caller, row: CallRow) -> bool:
+    return (caller.tenant, caller.id) == (row.tenant, row.caller)
+
+
+def may_read(caller: Caller, row: CallRow) -> bool:
+    return owns(caller, row) or caller.is_admin or (AUDITOR in caller.roles and caller.tenant == row.tenant)
+
+
+def masks_for(catalog: Catalog, reader: Caller, tool: Tool, arguments: Any) -> tuple[Mask, ...]:
+    """The masks that `reader` would get, had it made the call."""
+    known = arguments if isinstance(arguments, dict) else {}
+    return policies_for(catalog, subject_for(catalog, reader, None), tool, known).masks
+
+
+def reader_masks(catalog: Catalog, reader: Caller, row: CallRow) -> tuple[Mask, ...]:
+    """A row is stored under its caller's masks. Anyone else reads it under their own as well."""
+    if owns(reader, row):
+        return ()
+    # A chain's input and output come from its steps, so their masks hold for it too.
+    names = dict.fromkeys([row.tool, *(step["tool"] for step in (row.outline or {}).get("steps", ()))])
+    tools = (catalog.tools.get(name) or Tool(name=name) for name in names)
+    return tuple(mask for tool in tools for mask in masks_for(catalog, reader, tool, row.arguments))
+
+
+def result_for(catalog: Catalog, reader: Caller, row: CallRow) -> Result:
+    result = row.answer()
+    if not (masks := reader_masks(catalog, reader, row)):
+        return result
+    masker = Masker(masks)
+    masker.learn(row.arguments)
+    shown = {"data": result.data, "warnings": result.warnings, **(result.model_extra or {})}
+    shown = {name: masker.apply(value) for name, value in shown.items() if name != "attachments"}
+    # `output` may give a field another name, under which a mask that only this reader has would miss it.
+    renamed = row.outline and row.outline["has_output"] and result.data is not None
+    if renamed and any(policy.mask_fields and policy.condition for policy in catalog.policies):
+        shown |= {
+            "data": None,
+            "warnings": [*shown["warnings"], "Only its caller sees a chain's output. Read its steps."],
+        }
+    if error := result.error:
+        said = {"detail": masker.apply_to_error(error.detail), "message": masker.apply_to_error(error.message)}
+        shown["error"] = error.model_copy(update=said)
+    return result.model_copy(update=shown)

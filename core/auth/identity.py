@@ -1,0 +1,36 @@
+"""Who is asking."""
+
+from typing import Any
+
+from core.base.model import Frozen
+
+ADMIN = "admin"
+AUDITOR = "auditor"
+ASSERT_USER = "user:assert"
+DEFAULT_TENANT = "default"
+
+
+class Caller(Frozen):
+    """What a credential proves."""
+
+    id: str
+    tenant: str = DEFAULT_TENANT
+    roles: tuple[str, ...] = ()
+    permissions: tuple[str, ...] = ()
+    # The API key's id; a JWT has none.
+    key_id: str | None = None
+    # Attributes of the person, from a verified JWT.
+    claims: dict[str, Any] = {}
+
+    @property
+    def is_admin(self) -> bool:
+        return ADMIN in self.roles
+
+
+class Subject(Frozen):
+    """A caller in one request: the user behind it, and the roles and permissions that then apply."""
+
+    caller: Caller
+    user: dict[str, Any] = {}
+    roles: tuple[str, ...] = ()
+    permissions: tuple[str, ...] = ()

@@ -1,0 +1,242 @@
+"""Admission: the one door for REST, MCP, the console, schedules and the steps of chains."""
+
+import contextlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from redis import RedisError
+from sqlalchemy import Connection
+
+from agent_reach import Status
+from core.auth.identity import Caller, Subject
+from core.base.errors import AcceptanceUnknown, Busy, Forbidden, QuotaExceeded, ReachError, TooLarge, Unavailable
+from core.base.ids import join_trace, new_id
+from core.base.vault import Vault
+from core.calls.duplicates import Duplicates
+from core.calls.lineage import continue_task, find_task, refuse_loop
+from core.calls.planning import Planner, draft_row
+from core.calls.progress import Progress
+from core.calls.recorder import Recorder
+from core.calls.requests import CallRequest, ChainRequest, RequestContext
+from core.calls.route_matching import hints_of
+from core.calls.shared_reads import SharedReads
+from core.catalog.chains import INLINE, Chain
+from core.catalog.live import LiveCatalog
+from core.chains.graph import check_submitted
+from core.messages.call import Call
+from core.messages.plan import Outcome, Plan
+from core.policy.quotas import Quotas
+from core.registry.pins import Pins
+from core.store import calls
+from core.store.approvals import request_approval
+from core.store.calls import REFUSED, CallRow
+from core.store.database import CommitUnknown, Store, StoreDown
+
+# Temporal stalls on a payload over 2 MiB.
+MAX_PLAN_BYTES = 1_800_000
+# A longer call gives up its place among the gateway's `max_calls`: by then it is waiting, not working.
+_LONGEST_PLACE_S = 60
+_PASSING_MS = 2000
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What came with a request beside its body."""
+
+    idempotency_key: str | None = None
+    # With lower-case names.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Keyless writes whose results the answer carries. Whoever sends the answer then reports them as delivered.
+    carried: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Entry:
+    row: CallRow
+    # Only when the call is newly accepted and needs its workflow.
+    plan: Plan | None = None
+    replayed: bool = False
+
+
+@dataclass(frozen=True)
+class Admission:
+    live: LiveCatalog
+    store: Store
+    vault: Vault
+    planner: Planner
+    duplicates: Duplicates
+    reads: SharedReads
+    quotas: Quotas
+    progress: Progress
+    outcomes: Recorder
+    pins: Pins
+
+    async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
+        """Raises the refusal, which is recorded too."""
+        inline = None
+        if isinstance(request, ChainRequest):
+            inline = Chain(
+                steps=self.pins.resolve_steps(self.live.current, caller, request.steps), output=request.output
+            )
+            context = {name: getattr(request, name) for name in RequestContext.model_fields}
+            request = CallRequest(tool=INLINE, arguments=request.input or {}, **context)
+        trace_id, parent_span_id = join_trace(origin.headers.get("traceparent"))
+        call = Call(
+            invocation_id=new_id(),
+            trace_id=trace_id,
+            parent_span_id=parent_span_id,
+            tool=self.pins.resolve(self.live.current, caller, request.tool),
+            action=request.action or "invoke_tool",
+            arguments=request.arguments,
+            subject=Subject(caller=caller),
+            stated_user=request.user,
+            hints=hints_of(self.live.current, request, origin.headers),
+            session_id=request.session_id,
+            request_id=request.request_id,
+            label=request.caller,
+            idempotency_key=origin.idempotency_key,
+        )
+        budget_ms = request.budget_ms
+        if task := await find_task(self.store, self.live.current, call, origin.headers):
+            call, budget_ms = continue_task(call, task, budget_ms)
+        row = draft_row(self.live.current, call, inline)
+        try:
+            if request.tenant_id not in (None, caller.tenant):
+                raise Forbidden(f"tenant_id: this credential belongs to the tenant {caller.tenant}.")
+            if inline:
+                check_submitted(inline)
+            asked = call.model_copy(update={"arguments": [call.arguments, inline.model_dump()]}) if inline else call
+            self.duplicates.identify(row, asked, origin.idempotency_key)
+            entry = await self._admit(call, row, budget_ms, request.wait_ms, inline)
+        except AcceptanceUnknown:
+            raise
+        except ReachError as refusal:
+            # Its twin may have taken the last of the quota, or the last place, a moment ago.
+            if isinstance(refusal, QuotaExceeded | Busy) and (twin := await self.duplicates.earlier(row)):
+                return Entry(twin, replayed=True)
+            self._record_soon(_refused(row, refusal))
+            raise
+        if entry.replayed or entry.row.is_open:
+            return entry
+        if entry.row.key_digest is None:
+            self._record_soon(entry.row)
+            return entry
+        # A cache hit with a key holds that key from now on.
+        if await self.store.write(lambda connection: calls.insert(connection, entry.row)):
+            self.outcomes.observe(entry.row)
+            return entry
+        return Entry(await self.duplicates.earlier(row) or entry.row, replayed=True)
+
+    async def admit_child(self, call: Call, budget_ms: int | None = None, *, patient: bool = False) -> Entry:
+        """Admit a call that a workflow makes. It may be asked twice, and a refusal is its result, not an error.
+
+        If `patient`, a refusal that will pass in a moment is raised, so that the workflow asks again.
+        """
+        row = draft_row(self.live.current, call)
+        try:
+            entry = await self._admit(call, row, budget_ms, wait_ms=0)
+        except ReachError as refusal:
+            passing = 0 < (refusal.retry_after_ms or 0) <= _PASSING_MS
+            if isinstance(refusal, StoreDown | AcceptanceUnknown) or (passing and patient):
+                raise
+            return await self._record_now(_refused(row, refusal))
+        if entry.replayed:
+            return Entry(entry.row, self.outcomes.plan_to_run(entry.row))
+        return entry if entry.row.is_open else await self._record_now(entry.row)
+
+    async def refuse_child(self, call: Call, refusal: ReachError) -> Entry:
+        return await self._record_now(_refused(draft_row(self.live.current, call), refusal))
+
+    async def _admit(
+        self, call: Call, row: CallRow, budget_ms: int | None, wait_ms: int | None, inline: Chain | None = None
+    ) -> Entry:
+        refuse_loop(call)
+        # Before every other check, so that a resend is never refused while its call is running.
+        if earlier := await self.duplicates.earlier(row):
+            return Entry(earlier, replayed=True)
+        # Under overload most requests end here, before they cost a plan and a charge. A cache hit needs no place.
+        if call.parent_id is None and not ((tool := self.live.current.tools.get(call.tool)) and tool.cache):
+            self.progress.require_room()
+        plan = self.planner.plan(self.live.current, call, row, budget_ms, inline)
+        await self._charge(plan)
+        try:
+            found = await self.reads.look_up(plan, wait_ms)
+            if isinstance(found, Outcome):
+                await self._uncharge(plan, refund=False)
+                return Entry(_ended(row, found))
+            entry = await self._accept(found, row)
+        except (Busy, TooLarge, Unavailable) as refusal:
+            # A twin that took the last place still holds the ticket that they share.
+            if not (isinstance(refusal, Busy) and row.key_digest and await self.duplicates.earlier(row)):
+                await self._uncharge(plan, refund=not isinstance(refusal, AcceptanceUnknown))
+            raise
+        if entry.replayed and plan.ticket == row.id != entry.row.id:
+            await self._uncharge(plan, refund=True)
+        return entry
+
+    async def _charge(self, plan: Plan) -> None:
+        try:
+            await self.quotas.charge(plan.ticket, plan.limits, lease_ms=0 if plan.approval else plan.lease_ms)
+        except (RedisError, OSError) as error:
+            message = "Redis is not available, so this tool's limits cannot be checked. Try again shortly."
+            raise Unavailable(message, retry_after_ms=1000) from error
+
+    async def _uncharge(self, plan: Plan, *, refund: bool) -> None:
+        with contextlib.suppress(RedisError, OSError):
+            await (self.quotas.refund if refund else self.quotas.release)(plan.ticket, plan.limits)
+
+    async def _accept(self, plan: Plan, row: CallRow) -> Entry:
+        row.plan = self.vault.seal(plan.model_dump_json(exclude_defaults=True).encode())
+        if len(row.plan) > MAX_PLAN_BYTES:
+            raise TooLarge(f"The arguments take more than {MAX_PLAN_BYTES} bytes.")
+        row.started = row.parent_id is not None
+        row.timings["admission"] = round((time.time() - row.accepted_at) * 1000, 1)
+        if plan.approval:
+            row.status, row.deadline = Status.PENDING_APPROVAL, row.accepted_at + plan.approval.expiry_s
+        else:
+            row.deadline = plan.deadline
+
+        def accept(connection: Connection) -> bool:
+            inserted = calls.insert(connection, row)
+            if inserted and plan.approval:
+                request_approval(connection, row, plan.approval.roles)
+            return inserted
+
+        if row.parent_id is None:
+            self.progress.reserve(row.id, min(plan.budget_ms / 1000, _LONGEST_PLACE_S))
+            self.reads.lead(plan)
+        running = False
+        try:
+            while not await self.store.write(accept):
+                if earlier := await self.duplicates.earlier(row):
+                    return Entry(earlier, replayed=True)
+            running = plan.approval is None
+        except CommitUnknown as error:
+            message = (
+                "The database went away while it accepted this call. Send the very same request again to find out."
+            )
+            raise AcceptanceUnknown(message, retry_after_ms=1000) from error
+        finally:
+            if not running:
+                self.progress.release(row.id)
+        return Entry(row, plan)
+
+    async def _record_now(self, row: CallRow) -> Entry:
+        if await self.store.write(lambda connection: calls.insert(connection, row)):
+            self.outcomes.observe(row)
+        return Entry(row)
+
+    def _record_soon(self, row: CallRow) -> None:
+        self.store.defer(lambda connection: calls.insert(connection, row))
+        self.outcomes.observe(row)
+
+
+def _ended(row: CallRow, ending: Outcome) -> CallRow:
+    return row.model_copy(update=calls.ended(row, ending))
+
+
+def _refused(row: CallRow, refusal: ReachError) -> CallRow:
+    """A refusal leaves its key free."""
+    ended = _ended(row, Outcome(status=Status.FAILED, error=refusal.info()))
+    return ended.model_copy(update={"status": REFUSED, "key_digest": None, "join_digest": None})

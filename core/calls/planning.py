@@ -1,0 +1,143 @@
+"""From a request to a plan: every check that needs only the catalog."""
+
+import time
+from typing import Any
+
+from core.auth.identity import Subject
+from core.auth.switches import Switches
+from core.base.errors import Forbidden, InvalidRequest, ReachError
+from core.base.settings import Settings
+from core.calls.checks import deprecation, find_tool
+from core.calls.route_matching import narrow
+from core.catalog.catalog import Catalog
+from core.catalog.chain_links import tools_of
+from core.catalog.chains import INLINE, Chain
+from core.catalog.kinds import operation_of
+from core.catalog.majors import split_major
+from core.catalog.schemas import validate_arguments
+from core.catalog.tools import MAX_BUDGET_MS, Action, Tool
+from core.chains.expressions import is_literal
+from core.chains.graph import check_chain
+from core.chains.outline import Outline
+from core.messages.call import Call
+from core.messages.plan import Plan
+from core.messages.policy import Shaping
+from core.policy.access import Applied, authorize, policies_for, subject_for, visible_tools
+from core.policy.masking import mask, strike
+from core.store.calls import CallRow
+
+_INLINE = Tool(name=INLINE, budget_ms=MAX_BUDGET_MS)
+_PROSE: dict[str, Any] = {"description": "", "input_schema": {}, "output_schema": None, "examples": ()}
+
+
+def draft_row(catalog: Catalog, call: Call, inline: Chain | None = None) -> CallRow:
+    """The audit row as far as the request alone fills it."""
+    caller, tool = call.subject.caller, catalog.tools.get(call.tool)
+    used = tools_of(inline) or {call.tool}
+    return CallRow(
+        id=call.invocation_id,
+        kind="chain" if inline or call.tool in catalog.chains else "call",
+        parent_span_id=call.parent_span_id,
+        via=call.via or None,
+        tenant=caller.tenant,
+        caller=caller.id,
+        label=call.label,
+        tool=call.tool,
+        action=tool.action if tool else call.action,
+        status="running",
+        trace_id=call.trace_id,
+        session_id=call.session_id,
+        request_id=call.request_id,
+        parent_id=call.parent_id,
+        catalog_version=catalog.version,
+        is_write=not all(name in catalog.tools and catalog.tools[name].is_read for name in used),
+        accepted_at=time.time(),
+    )
+
+
+class Planner:
+    def __init__(self, settings: Settings, switches: Switches) -> None:
+        self._settings = settings
+        self._switches = switches
+
+    def plan(
+        self, catalog: Catalog, call: Call, row: CallRow, budget_ms: int | None, inline: Chain | None = None
+    ) -> Plan:
+        """Also notes on `row` what it learns, so that a refusal is recorded with it."""
+        for name in {call.tool, split_major(call.tool)[0]}:
+            self._switches.check(call.subject.caller, name)
+        subject = subject_for(catalog, call.subject.caller, call.stated_user)
+        if (user_id := subject.user.get("id")) is not None:
+            row.user_id = str(user_id).replace("\0", "")[:200]
+        if inline:
+            # Policies meet each of its steps. Its input is not recorded, since no mask knows that input's names.
+            check_chain(inline)
+            tool, applied = _INLINE, Applied()
+        else:
+            tool = find_tool(catalog, subject, call.tool)
+            applied = _check_call(catalog, subject, tool, call, row)
+        chain = inline or catalog.chains.get(tool.name)
+        masks = tuple(dict.fromkeys((*applied.masks, *call.masks)))
+        return Plan(
+            call=call.model_copy(update={"subject": subject, "action": tool.action}),
+            tool=tool.model_copy(update=_PROSE),
+            accepted_at=row.accepted_at,
+            budget_ms=min(tool.budget_ms, budget_ms or tool.budget_ms),
+            shaping=Shaping.of(tool, masks, catalog.summarizer, self._settings.show_untrimmed),
+            limits=applied.limits,
+            # Simultaneous sends of one keyed call share a ticket, and so one charge.
+            ticket=f"{row.key_digest}{row.fingerprint}" if row.key_digest else row.id,
+            approval=applied.approval,
+            warnings=(*deprecation(tool), *applied.warnings),
+            **(self._steps(catalog, subject, chain, row) if chain else _legs(catalog, call)),
+        )
+
+    def _steps(self, catalog: Catalog, subject: Subject, chain: Chain, row: CallRow) -> dict[str, Any]:
+        """Refuse now what would surely fail halfway. Each step is still admitted in full when its turn comes."""
+        visible = visible_tools(catalog, subject)
+        for step in chain.steps:
+            for part in step.calls:
+                try:
+                    self._switches.check(subject.caller, part.tool)
+                    tool = find_tool(catalog, subject, part.tool)
+                    if tool.name not in visible:
+                        authorize(catalog, subject, tool, {})
+                    if is_literal(part.arguments):
+                        validate_arguments(tool, part.arguments)
+                        authorize(catalog, subject, tool, part.arguments)
+                except ReachError as refusal:
+                    raise type(refusal)(f"Step {step.id}: {refusal.message}") from None
+        outline = Outline.of(chain)
+        row.outline = outline.model_dump(mode="json")
+        index = {step.id: number for number, step in enumerate(chain.steps)}
+        return {"chain": chain, "needs": tuple(tuple(index[name] for name in step.needs) for step in outline.steps)}
+
+
+def _check_call(catalog: Catalog, subject: Subject, tool: Tool, call: Call, row: CallRow) -> Applied:
+    applied = policies_for(catalog, subject, tool, call.arguments)
+    masks = [*applied.masks, *call.masks]
+    # A chain's input is on its way to its steps, so their masks hold for its record too.
+    for name in tools_of(catalog.chains.get(tool.name)) & catalog.tools.keys():
+        masks += policies_for(catalog, subject, catalog.tools[name], call.arguments).masks
+    row.arguments = mask(strike(call.shown_arguments or call.arguments, call.hidden), masks)
+    # A caller who may use the tool hears of a missing argument before any rule over it; others learn nothing.
+    if tool.name in visible_tools(catalog, subject):
+        _check_action(tool, call.action)
+        validate_arguments(tool, call.arguments)
+    authorize(catalog, subject, tool, call.arguments)
+    if call.is_fallback and applied.approval:
+        raise Forbidden(f"{tool.name} needs approval, so it cannot be a fallback.")
+    return applied
+
+
+def _legs(catalog: Catalog, call: Call) -> dict[str, Any]:
+    route, matched = narrow(catalog.routes[call.tool], call.hints)
+    if not route.python:
+        for leg in route.legs:
+            operation_of(leg).check_arguments(call.arguments)
+    return {"route": route, "matched": matched}
+
+
+def _check_action(tool: Tool, asked: Action) -> None:
+    if asked not in ("invoke_tool", tool.action):
+        raise InvalidRequest(f"action: {tool.name} is a tool for {tool.action}, not {asked}.")

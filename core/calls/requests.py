@@ -1,0 +1,43 @@
+"""A call or a chain, as it is asked for."""
+
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from core.base.model import Asked
+from core.catalog.chains import MAX_STEPS, Step
+from core.catalog.tools import MAX_BUDGET_MS, Action
+
+# No control characters: labels go into headers, logs and SQL text columns.
+Label = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]+$")]
+Comment = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
+MAX_WAIT_MS = 300_000
+# A longer wait is shortened: the answer is then 202, and the caller polls.
+Wait = Annotated[int, Field(ge=0), AfterValidator(lambda ms: min(ms, MAX_WAIT_MS))]
+
+
+class RequestContext(Asked):
+    """What a caller may say about any call or chain."""
+
+    user: dict[str, Any] | None = Field(default=None, description="The person behind the agent.")
+    session_id: Label | None = Field(default=None, description="The conversation or business session.")
+    request_id: Label | None = Field(default=None, description="One turn of the session.")
+    tags: tuple[Label, ...] = Field(default=(), max_length=32, description="For routing conditions.")
+    channel: Label | None = Field(default=None, description="For routing conditions.")
+    caller: Label | None = Field(default=None, description="A label for the record. It grants nothing.")
+    tenant_id: Label | None = Field(default=None, description="If given, it must be the credential's tenant.")
+    budget_ms: int | None = Field(default=None, gt=0, le=MAX_BUDGET_MS, description="Lowers a tool's time budget.")
+    wait_ms: Wait | None = Field(default=None, description="How long to wait for the end. By default, the budget.")
+
+
+class CallRequest(RequestContext):
+    tool: Label
+    arguments: dict[str, Any] = {}
+    action: Action | None = Field(default=None, description="The tool's own action, or `invoke_tool`.")
+
+
+class ChainRequest(RequestContext):
+    steps: tuple[Step, ...] = Field(min_length=1, max_length=MAX_STEPS)
+    input: dict[str, Any] | None = Field(default=None, description="What `$from` finds under `input`.")
+    output: Any = Field(default=None, description="The result, built with `$from`.")
+    budget_ms: int = Field(default=30_000, gt=0, le=MAX_BUDGET_MS, description="For all steps together.")

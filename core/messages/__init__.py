@@ -1,0 +1,1 @@
+"""All that crosses Temporal or is stored as a plan."""

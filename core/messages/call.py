@@ -1,0 +1,63 @@
+"""A call, as it is accepted."""
+
+from typing import Any
+
+from core.auth.identity import Subject
+from core.base.ids import span_id
+from core.base.model import Frozen
+from core.catalog.tools import Action
+from core.messages.policy import Mask
+
+
+class Hints(Frozen):
+    """What route conditions look at."""
+
+    tags: tuple[str, ...] = ()
+    channel: str | None = None
+    # Only those that some condition names, in lower case: the others may be credentials.
+    headers: dict[str, str] = {}
+
+
+class Call(Frozen):
+    invocation_id: str
+    trace_id: str
+    parent_span_id: str | None = None
+    tool: str
+    action: Action = "invoke_tool"
+    arguments: dict[str, Any] = {}
+    subject: Subject
+    # `user` as the caller gave it, from which the subject is derived again when permissions are checked again.
+    stated_user: dict[str, Any] | None = None
+    hints: Hints = Hints()
+    session_id: str | None = None
+    request_id: str | None = None
+    label: str | None = None
+    # The chain that this call is a step of, or the read that it is the fallback of.
+    parent_id: str | None = None
+    # The caller's own, for a target that shows it to consumers. Retries go under the invocation id.
+    idempotency_key: str | None = None
+    # The tasks that led to it, by tool, outermost first.
+    via: tuple[str, ...] = ()
+    is_fallback: bool = False
+    is_step: bool = False
+    # Those of the call that it is made for. Its row can be read by the same caller, so they hold for it too.
+    masks: tuple[Mask, ...] = ()
+    # Paths of its result that later steps get unmasked.
+    unmasked: tuple[tuple[str, ...], ...] = ()
+    # Values in its arguments that came unmasked from an earlier step, and the arguments as its caller may see them.
+    hidden: tuple[str, ...] = ()
+    shown_arguments: dict[str, Any] | None = None
+
+    def child(self, invocation_id: str, tool: str, masks: tuple[Mask, ...]) -> "Call":
+        """A call for the same caller, session and trace."""
+        own = {
+            "action": "invoke_tool",
+            "is_step": False,
+            "masks": masks,
+            "idempotency_key": None,
+            "unmasked": (),
+            "parent_span_id": span_id(self.invocation_id),
+        }
+        return self.model_copy(
+            update={**own, "invocation_id": invocation_id, "tool": tool, "parent_id": self.invocation_id}
+        )

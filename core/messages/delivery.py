@@ -1,0 +1,14 @@
+"""One event on its way to one webhook. It lives in workflow history: add fields with defaults, and remove none."""
+
+from core.base.model import Frozen
+from core.messages.event import Event
+
+
+class Delivery(Frozen):
+    # The same on every attempt, so that a receiver can drop a repeat.
+    id: str
+    event: Event
+    # When it happened, in seconds since the epoch.
+    at: float
+    # Only the name: a webhook's address is often its credential.
+    hook: str

@@ -1,0 +1,167 @@
+"""Import paths of earlier releases, kept working. The gateway's own code never uses them."""
+
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+# `module` to `module`, or `module:name` to `module:name` for a name that did not go where the rest of its module did.
+MOVED = {
+    "activities.adapters.agent": "activities.adapters.agent.adapter",
+    "activities.adapters.agent_a2a": "activities.adapters.agent.a2a",
+    "activities.adapters.amqp": "activities.adapters.amqp.adapter",
+    "activities.adapters.clients": "activities.adapters.common.clients",
+    "activities.adapters.command": "activities.adapters.command.adapter",
+    "activities.adapters.command_process": "activities.adapters.command.process",
+    "activities.adapters.credentials": "activities.adapters.common.credentials",
+    "activities.adapters.grpc": "activities.adapters.grpc.adapter",
+    "activities.adapters.grpc_schemas": "activities.adapters.grpc.schemas",
+    "activities.adapters.http": "activities.adapters.http.adapter",
+    "activities.adapters.http_pool": "activities.adapters.http.pool",
+    "activities.adapters.http_reply": "activities.adapters.http.reply",
+    "activities.adapters.mcp": "activities.adapters.mcp.adapter",
+    "activities.adapters.mcp_http": "activities.adapters.mcp.http",
+    "activities.adapters.mcp_import": "activities.adapters.mcp.importer",
+    "activities.adapters.mcp_link": "activities.adapters.mcp.link",
+    "activities.adapters.mcp_results": "activities.adapters.mcp.results",
+    "activities.adapters.mcp_server": "activities.adapters.mcp.server",
+    "activities.adapters.mcp_stdio": "activities.adapters.mcp.stdio",
+    "activities.adapters.mcp_watch": "activities.adapters.mcp.watch",
+    "activities.adapters.messages": "activities.adapters.common.queue_messages",
+    "activities.adapters.python": "activities.adapters.python.adapter",
+    "activities.adapters.python_client": "activities.adapters.python.client",
+    "activities.adapters.python_lanes": "activities.adapters.python.threads",
+    "activities.adapters.redis_stream": "activities.adapters.redis_stream.adapter",
+    "activities.adapters.settings": "activities.adapters.common.settings",
+    "activities.adapters.sql": "activities.adapters.sql.adapter",
+    "activities.adapters.sql_databases": "activities.adapters.sql.databases",
+    "activities.adapters.sql_rows": "activities.adapters.sql.rows",
+    "activities.adapters.sql_transaction": "activities.adapters.sql.transaction",
+    "activities.adapters.threads": "activities.adapters.common.threads",
+    "activities.attempt": "activities.calls.attempt",
+    "activities.breaker": "activities.targets.breaker",
+    "activities.chain_data": "activities.chains.data",
+    "activities.chain_steps": "activities.chains.steps",
+    "activities.compression": "activities.results.compression",
+    "activities.dispatching": "activities.calls.dispatch",
+    "activities.endings": "activities.results.outcomes",
+    "activities.endings:Endings": "activities.results.outcomes:OutcomeBuilder",
+    "activities.health": "activities.targets.health",
+    "activities.notify": "activities.notifications.webhooks",
+    "activities.notify_forms": "activities.notifications.formats",
+    "activities.recording": "activities.calls.fallback",
+    "activities.routing": "activities.targets.routing",
+    "activities.scheduled": "activities.calls.schedules",
+    "activities.shaping": "activities.results.shaping",
+    "activities.targets": "activities.targets.selection",
+    "activities.tasks": "activities.calls.tasks",
+    "app.api.asking": "app.api.dependencies",
+    "app.api.door": "app.api.middleware",
+    "app.api.door:Door": "app.api.middleware:RequestChecks",
+    "app.backing": "app.runtime.infrastructure",
+    "app.backing:Backing": "app.runtime.infrastructure:Infrastructure",
+    "app.backing:open_backing": "app.runtime.infrastructure:open_infrastructure",
+    "app.connections": "app.runtime.connections",
+    "app.console.mounting": "app.console.main",
+    "app.console.pages.entrance": "app.console.pages.sign_in",
+    "app.gateway": "app.runtime.gateway",
+    "app.launcher": "app.runtime.launcher",
+    "app.logs": "app.telemetry.logs",
+    "app.mcp.answers": "app.mcp.results",
+    "app.mcp.fixed": "app.mcp.builtin_tools",
+    "app.mcp.shortcut": "app.mcp.fast_path",
+    "app.notifier": "app.jobs.notifier",
+    "app.pacing": "app.runtime.pacing",
+    "app.registry.following": "app.registry.sync",
+    "app.registry.messages:Outcome": "app.registry.messages:ApplyResult",
+    "app.registry.parts": "app.registry.ownership",
+    "app.retention": "app.jobs.retention",
+    "app.scheduler": "app.jobs.scheduler",
+    "app.serve": "app.runtime.serve",
+    "app.services.viewing": "app.services.read_access",
+    "app.worker": "app.runtime.worker",
+    "core.admission": "core.calls",
+    "core.admission.checks": "core.calls.checks",
+    "core.admission.duplicates": "core.calls.duplicates",
+    "core.admission.legs": "core.calls.route_matching",
+    "core.admission.lineage": "core.calls.lineage",
+    "core.admission.planning": "core.calls.planning",
+    "core.admission.service": "core.calls.admission",
+    "core.admission.sharing": "core.calls.shared_reads",
+    "core.background": "core.base.background",
+    "core.calls": "core.calls.requests",
+    "core.calls:Call": "core.messages.call:Call",
+    "core.calls:Hints": "core.messages.call:Hints",
+    "core.cancelling": "core.calls.cancelling",
+    "core.chains.messages": "core.messages.chain",
+    "core.deliveries": "core.messages.delivery",
+    "core.errors": "core.base.errors",
+    "core.events": "core.messages.event",
+    "core.identity": "core.auth.identity",
+    "core.ids": "core.base.ids",
+    "core.keys": "core.auth.keys",
+    "core.model": "core.base.model",
+    "core.oidc": "core.auth.oidc",
+    "core.outcomes": "core.calls.recorder",
+    "core.outcomes:Outcomes": "core.calls.recorder:Recorder",
+    "core.paging": "core.base.paging",
+    "core.plans": "core.messages.plan",
+    "core.plans:Ending": "core.messages.plan:Outcome",
+    "core.policy.values": "core.messages.policy",
+    "core.progress": "core.calls.progress",
+    "core.reading": "core.base.file_errors",
+    "core.settings": "core.base.settings",
+    "core.store.upkeep": "core.store.sweep",
+    "core.switches": "core.auth.switches",
+    "core.tokens": "core.base.token_counts",
+    "core.variables": "core.base.variables",
+    "core.vault": "core.base.vault",
+}
+_OLD_MODULES = {old.partition(":")[0] for old in MOVED}
+
+
+def _add_old_names(module: ModuleType, old_module: str) -> None:
+    """On first use, so that importing a module does not import all that its names have gone to."""
+    earlier = vars(module).get("__getattr__")
+    # A module that has become a package: its names are in one of the modules inside.
+    rest = MOVED.get(old_module) if module.__name__ == old_module else None
+
+    def old_name(name: str) -> Any:
+        if new := MOVED.get(f"{old_module}:{name}"):
+            return pkgutil.resolve_name(new)
+        if rest and not name.startswith("__") and not PathFinder.find_spec(name, module.__path__):
+            return getattr(import_module(rest), name)
+        if earlier:
+            return earlier(name)
+        raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
+
+    vars(module)["__getattr__"] = old_name
+
+
+class _StillThere(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _add_old_names(module, self.name)
+
+
+class _Alias(Loader):
+    def exec_module(self, module: ModuleType) -> None:
+        # The very same module, so that its classes and its state exist once.
+        sys.modules[module.__name__] = new = import_module(MOVED[module.__name__])
+        _add_old_names(new, module.__name__)
+
+
+class OldPaths(MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        if name not in _OLD_MODULES:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        # Without an origin it is only a folder that an upgrade in place left behind, with bytecode in it.
+        if spec is None or spec.origin is None:
+            return ModuleSpec(name, _Alias())
+        spec.loader = _StillThere(name, spec.origin)
+        return spec

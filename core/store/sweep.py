@@ -1,0 +1,51 @@
+"""Open calls that need a push: their workflow never started, was not told of a decision, or is gone."""
+
+import time
+
+from sqlalchemy import Connection, select, text
+
+from agent_reach import Status
+from agent_reach.results import OPEN_STATUSES
+from core.base.ids import root_id
+from core.store.calls import CallRow, rows_of
+from core.store.tables import calls
+
+# Whoever accepted a call gets this long to start its workflow.
+START_GRACE_S = 2
+# A workflow gets this long past its deadline to end the call itself.
+END_GRACE_S = 20
+_BATCH = 500
+
+
+def unstarted(connection: Connection) -> list[str]:
+    query = select(calls.c.id).where(
+        calls.c.status.in_(OPEN_STATUSES), ~calls.c.started, calls.c.accepted_at < time.time() - START_GRACE_S
+    )
+    return list(connection.scalars(query.order_by(calls.c.id)))
+
+
+def unwoken(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(calls.c.id).where(text("wake_pending")).limit(_BATCH)))
+
+
+def not_running(connection: Connection, call_ids: list[str]) -> list[str]:
+    """Those that have ended, and the chains among them in which a step, at any depth, waits for a person."""
+    if not call_ids:
+        return []
+    waiting = select(calls.c.id).where(calls.c.status == Status.PENDING_APPROVAL, calls.c.parent_id.is_not(None))
+    found = {root_id(step_id) for step_id in connection.scalars(waiting)}.intersection(call_ids)
+    for start in range(0, len(call_ids), _BATCH):
+        ended = calls.c.id.in_(call_ids[start : start + _BATCH]), calls.c.status != Status.RUNNING
+        found.update(connection.scalars(select(calls.c.id).where(*ended)))
+    return list(found)
+
+
+def overdue(connection: Connection) -> list[CallRow]:
+    late = calls.c.deadline < time.time() - END_GRACE_S
+    query = select(calls).where(calls.c.status.in_(OPEN_STATUSES), late)
+    return rows_of(connection, query.limit(_BATCH))
+
+
+def doubt_start(connection: Connection, call_id: str) -> None:
+    """Have the sweep start its workflow. Never a child's: its parent would take `already started` for `ended`."""
+    connection.execute(calls.update().where(calls.c.id == call_id, calls.c.parent_id.is_(None)).values(started=False))

@@ -1,0 +1,64 @@
+"""The store opens on both databases, and its migrations match its tables."""
+
+import asyncio
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import select, text
+
+from core.base.errors import SetupError
+from core.base.settings import Settings
+from core.store.opening import SECRET_FILE, open_store, open_vault
+from core.store.schema import all_tables
+from core.store.tables import meta
+from tests.support.postgres import postgres_server
+
+
+@pytest.fixture(scope="module")
+def new_database():
+    with postgres_server() as make:
+        yield make
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    return Settings(
+        data=tmp_path, db_dsn=None if request.param == "sqlite" else request.getfixturevalue("new_database")()
+    )
+
+
+async def test_the_migrations_make_the_tables_that_the_code_describes(settings):
+    async with open_store(settings) as store:
+        assert (
+            await store.read(lambda connection: compare_metadata(MigrationContext.configure(connection), all_tables()))
+            == []
+        )
+
+
+async def test_a_store_from_a_newer_release_is_refused(settings):
+    async with open_store(settings) as store:
+        await store.write(
+            lambda connection: connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+        )
+    with pytest.raises(SetupError, match="newer release"):
+        async with open_store(settings):
+            pass
+
+
+async def test_one_failing_write_takes_no_other_with_it(settings):
+    def add(name):
+        return lambda connection: connection.execute(meta.insert().values(name=name, value=""))
+
+    async with open_store(settings) as store:
+        outcomes = await asyncio.gather(*(store.write(add(name)) for name in "abcadef"), return_exceptions=True)
+        names = await store.read(lambda connection: sorted(connection.scalars(select(meta.c.name))))
+    assert (sum(isinstance(outcome, Exception) for outcome in outcomes), names) == (1, list("abcdef"))
+
+
+async def test_the_secret_stays_the_same_and_another_is_refused(settings):
+    async with open_store(settings) as store:
+        sealed = (await open_vault(store, settings)).seal(b"arguments")
+        assert (await open_vault(store, settings)).unseal(sealed) == b"arguments"
+        with pytest.raises(SetupError, match=SECRET_FILE):
+            await open_vault(store, Settings(data=settings.data, secret_key="another secret, long enough"))
