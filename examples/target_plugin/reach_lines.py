@@ -1,4 +1,7 @@
-"""The target type `lines`: one line of JSON goes out over TCP, and one comes back."""
+"""The target type `lines`: one line of JSON goes out over TCP, and one comes back.
+
+The server answers `{"result": ...}` once it has done the work, and `{"error": ...}` if it did none of it.
+"""
 
 import asyncio
 import json
@@ -6,11 +9,19 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
-from agent_reach import NeverSent, OutcomeUnknown, Refused
-from core.base.variables import Variables
-from core.catalog.kinds.base import Kind, Operation
-from core.catalog.targets import Target
+from activities.plugin import (
+    MAX_REPLY_BYTES,
+    Adapter,
+    Dispatch,
+    Kind,
+    NeverSent,
+    Operation,
+    OutcomeUnknown,
+    Refused,
+    Reply,
+    Target,
+    Variables,
+)
 
 
 class LinesOperation(Operation):
@@ -30,13 +41,20 @@ class LinesAdapter(Adapter):
             raise OutcomeUnknown("The server gave no readable answer.") from None
         finally:
             writer.close()
-        if "error" in answer:
-            raise Refused("The server refused the request.", detail=answer["error"])
-        return Reply(answer.get("result"))
+        return _reply(answer)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         _, writer = await _connect(target, variables, target.connect_timeout_ms / 1000)
         writer.close()
+
+
+def _reply(answer: object) -> Reply:
+    if isinstance(answer, dict) and answer.get("error") is None:
+        return Reply(answer.get("result"))
+    # Only the answer that the protocol defines as a refusal proves that nothing was done.
+    if isinstance(answer, dict) and answer.get("result") is None:
+        raise Refused("The server refused the request.", detail=answer["error"])
+    raise OutcomeUnknown("The server's answer is neither a result nor a refusal.", detail=answer)
 
 
 async def _connect(
