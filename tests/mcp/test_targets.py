@@ -66,15 +66,15 @@ async def test_an_image_passes_whole_while_text_and_structure_are_masked_and_tri
     assert through.structured_content == shown
 
 
-async def test_the_text_of_a_tools_error_reaches_the_agent_masked(reach, script, target):
+async def test_the_text_of_a_tools_error_reaches_the_agent_masked(reach, script, target, own):
     failure = says("No order for phone: 13912345678", isError=True)
     script.write([definition("write", does=failure, outputSchema={"type": "object", "required": ["id"]})])
     reach.configure({**by_hand(target, "write", output_schema={"id": {"type": "string"}}), "policies": PRIVATE})
-    result = reach.call("write")
-    assert (result["status"], result["error"]["detail"]) == ("failed", "No order for phone: 139****5678")
+    result = reach.call("write", {"over": "REST", "case": own})
+    assert (result["status"], result["error"]["detail"]) == ("outcome_unknown", "No order for phone: 139****5678")
     async with connect(reach, "?tools=all") as client:
         await client.list_tools()
-        through = await client.call_tool("write", {})
+        through = await client.call_tool("write", {"over": "MCP", "case": own})
     assert through.is_error and "No order for phone: 139****5678" in text_of(through)
 
 
@@ -83,8 +83,8 @@ async def test_the_text_of_a_tools_error_reaches_the_agent_masked(reach, script,
     [
         ({"exit": True}, "outcome_unknown"),
         ({"error": {"code": -32603, "message": "It broke halfway."}}, "outcome_unknown"),
-        ({"error": {"code": -32602, "message": "Bad arguments."}}, "failed"),
-        ({"result": {"resultType": "input_required"}}, "failed"),
+        ({"error": {"code": -32602, "message": "Bad arguments."}}, "outcome_unknown"),
+        ({"result": {"resultType": "input_required"}}, "outcome_unknown"),
         ({"bytes": 17 << 20}, "outcome_unknown"),
     ],
     ids=["dies", "internal error", "invalid params", "asks for input", "too large"],

@@ -10,6 +10,7 @@ from activities.adapters.base import Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials
 from activities.adapters.http.adapter import SHARE_BEFORE_SENDING
 from activities.adapters.http.pool import Pools
+from activities.adapters.http.refusals import doubting_refusals
 from activities.adapters.mcp.http import HttpLink
 from activities.adapters.mcp.link import Link
 from activities.adapters.mcp.results import reply_of
@@ -38,7 +39,7 @@ class McpAdapter(Adapter):
 
     async def send(self, dispatch: Dispatch) -> Reply:
         operation, arguments = McpOperation.model_validate(dispatch.operation), dispatch.call.arguments
-        with self._using(dispatch.target) as server:
+        with self._using(dispatch.target) as server, doubting_refusals(dispatch):
             link = await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING)
             if reason := server.objection(operation.tool, operation.pin):
                 message = f"{dispatch.call.tool} is held back: {reason}. An engineer must run `import mcp` again."
@@ -57,7 +58,7 @@ class McpAdapter(Adapter):
                 headers=dispatch.headers | mirrored,
                 variables=dispatch.variables,
             )
-        return reply_of(result)
+            return reply_of(result)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         server = self.server(target)

@@ -14,6 +14,7 @@ from activities.adapters.base import MAX_REPLY_BYTES
 from activities.adapters.common.credentials import Credentials
 from activities.adapters.http.adapter import MAX_ERROR_BYTES
 from activities.adapters.http.pool import POOL_SIZE, Pools, Request, parse_address
+from activities.adapters.http.refusals import TurnedAway, fault_of
 from activities.adapters.http.reply import Answer, head_of, read_answer
 from activities.adapters.mcp.link import Link, Message, cancellation, too_large
 from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
@@ -26,6 +27,8 @@ _ALWAYS = {
     "Accept": "application/json, text/event-stream",
     "Content-Type": "application/json",
 }
+# The specification says 404. Servers built from the TypeScript SDK's examples say 400, which proves nothing of a write.
+_NO_SESSION = (400, 404)
 _FAREWELL_S = 1
 # How long a stream may stay open after its reply before the connection is given up instead of reused.
 _LINGER_S = 0.05
@@ -85,7 +88,7 @@ class HttpLink(Link):
                 if head.status >= 300:
                     with suppress(httpcore.NetworkError, httpcore.ProtocolError):
                         head = await read_answer(response, MAX_ERROR_BYTES)
-                    raise self._fault(head, outgoing)
+                    raise await self._fault(head, outgoing)
                 if request["method"] == "initialize":
                     self._session = head.headers.get("mcp-session-id", "")
                 if "text/event-stream" not in head.headers.get("content-type", "").lower():
@@ -117,21 +120,27 @@ class HttpLink(Link):
                     return reply
         raise OutcomeUnknown("The server closed its stream before it answered.")
 
-    def _fault(self, answer: Answer, outgoing: Request) -> AdapterFault:
-        status, detail, wait_ms = answer.status, answer.detail(), answer.retry_after_ms()
-        # The specification says 404; servers built from the TypeScript SDK's examples say 400.
-        if self._session and (status == 404 or (status == 400 and "session" in str(detail).lower())):
+    async def _fault(self, answer: Answer, outgoing: Request) -> AdapterFault:
+        status, message = answer.status, f"The target answered HTTP {answer.status}."
+        if self._session and status in _NO_SESSION and await self._session_answers(status):
             self.broken = True
-            return NeverSent("The server has forgotten its session with the gateway.")
-        message = f"The target answered HTTP {status}."
+            if status == 404:
+                return NeverSent("The server has forgotten its session with the gateway.")
+            return Refused(message, detail=answer.detail(), transient=True)
         if status == 401 and self._target.oauth2:
             self._credentials.forget_token(dict(outgoing.headers))
-            return Refused(message, detail=detail, transient=True)
+            return TurnedAway(message, detail=answer.detail(), transient=True)
         if status in (307, 308):
-            return Refused(f"{message} Redirects are not followed: its `url` must be the final one.")
-        if 400 <= status < 500:
-            return Refused(message, detail=detail, transient=status in (408, 425, 429), retry_after_ms=wait_ms)
-        return OutcomeUnknown(message, detail=detail, transient=status >= 500, retry_after_ms=wait_ms)
+            return TurnedAway(f"{message} Redirects are not followed: its `url` must be the final one.")
+        return fault_of(answer, message)
+
+    async def _session_answers(self, status: int) -> bool:
+        """A session that has ended gives every request the same status. One that does not was speaking of the call."""
+        with suppress(AdapterFault, MissingVariable):
+            asking = await self._request("POST", self.message("tools/list", {}), {}, Variables())
+            async with self._send(asking) as response:
+                return response.status == status
+        return False
 
     async def _request(
         self, method: str, message: Message | None, extra: Mapping[str, str], variables: Variables

@@ -24,8 +24,8 @@ _ENVELOPE = {
     types.CLIENT_INFO_META_KEY: CLIENT,
     types.CLIENT_CAPABILITIES_META_KEY: {},
 }
-# A server raises these before it runs a tool. Any other code may come from the middle of one.
-_BEFORE_RUNNING = (
+# These blame the request. They do not prove that it did not run: a tool can raise any code, at any point.
+_REFUSALS = (
     types.PARSE_ERROR,
     types.INVALID_REQUEST,
     types.METHOD_NOT_FOUND,
@@ -78,18 +78,20 @@ class Link:
         """Send once, and return the result. `variables` learns the secrets that the server could echo."""
         if self.modern:
             params = {**params, "_meta": {**params.get("_meta", {}), **_ENVELOPE}}
-        message = {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
-        reply = await self.exchange(message, headers or {}, variables or Variables())
+        reply = await self.exchange(self.message(method, params), headers or {}, variables or Variables())
         if isinstance(result := reply.get("result"), dict):
             return result
         error = reply.get("error")
         if not isinstance(error, dict):
             raise OutcomeUnknown("The server's reply is not one of MCP.", transient=False)
         code = error.get("code") if isinstance(error.get("code"), int) else None
-        fault = Refused if code in _BEFORE_RUNNING else OutcomeUnknown
+        fault = Refused if code in _REFUSALS else OutcomeUnknown
         detail = {key: error[key] for key in ("message", "data") if error.get(key)}
         # The server is alive and has answered, so this must not count against its breaker.
         raise fault(f"The server answered with the error {code}.", detail=detail, transient=False)
+
+    def message(self, method: str, params: Message) -> Message:
+        return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}
 
     def hear(self, message: Message) -> Message | None:
         """Take a request or notification from the server, and return the answer that it is owed."""
