@@ -121,9 +121,9 @@ def config(backend):
     ]
 
 
-def anonymous(history: WorkflowHistory) -> str:
+def anonymous(history: WorkflowHistory, indent: int | None = 1) -> str:
     """A worker names itself, and its own task queue, `pid@host`."""
-    text = json.dumps({"workflowId": history.workflow_id, **history.to_json_dict()}, indent=1)
+    text = json.dumps({"workflowId": history.workflow_id, **history.to_json_dict()}, indent=indent)
     return re.sub(r'"\d+@[^"]*"', '"worker"', text) + "\n"
 
 

@@ -13,22 +13,30 @@ from app.runtime.worker import WORKFLOWS
 from core.base.vault import Vault
 from core.messages.plan import Plan
 from tests.histories.record import FOLDER, SCENARIOS, SECRET
+from tests.released import release
 
 NAMES = sorted({*SCENARIOS, *(path.stem for path in FOLDER.glob("*.json"))})
+STILL_OPEN = sorted(release.FOLDER.glob("format_*/histories/*.json"))
 
 
-async def replay(name, workflows):
-    recorded = json.loads((FOLDER / f"{name}.json").read_text())
+async def replay(file, workflows, secret=SECRET):
+    recorded = json.loads(file.read_text())
     history = WorkflowHistory.from_json(recorded.pop("workflowId"), recorded)
     replayer = Replayer(
-        workflows=workflows, data_converter=data_converter(Vault(SECRET)), workflow_runner=UnsandboxedWorkflowRunner()
+        workflows=workflows, data_converter=data_converter(Vault(secret)), workflow_runner=UnsandboxedWorkflowRunner()
     )
     await replayer.replay_workflow(history)
 
 
 @pytest.mark.parametrize("name", NAMES)
 async def test_a_recorded_history_replays(name):
-    await replay(name, WORKFLOWS)
+    await replay(FOLDER / f"{name}.json", WORKFLOWS)
+
+
+@pytest.mark.parametrize("file", STILL_OPEN, ids=lambda file: f"{file.parts[-3]}-{file.stem}")
+async def test_a_workflow_that_a_release_left_waiting_replays(file):
+    assert "WORKFLOW_EXECUTION_COMPLETED" not in json.loads(file.read_text())["events"][-1]["eventType"]
+    await replay(file, WORKFLOWS, release.SECRET)
 
 
 @workflow.defn(name="call")
@@ -40,7 +48,7 @@ class Changed:
 
 async def test_a_changed_workflow_does_not():
     with pytest.raises(workflow.NondeterminismError):
-        await replay("write", [Changed])
+        await replay(FOLDER / "write.json", [Changed])
 
 
 @pytest.mark.parametrize("name", NAMES)
