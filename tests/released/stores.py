@@ -26,7 +26,7 @@ def recorded_store(format):
 
 
 def postponement():
-    """SQL that gives each call with a deadline another day. As recorded, every deadline has passed."""
+    """SQL that gives each call with a deadline another day. As recorded, those pass within minutes or days."""
     return f"UPDATE calls SET deadline = {time.time() + 86_400} WHERE ended_at IS NULL AND deadline IS NOT NULL"
 
 

@@ -44,7 +44,10 @@ def timeless(answer):
         return list(map(timeless, answer))
     if not isinstance(answer, dict):
         return answer
-    moving = {"expires_at", "duration_ms"} if answer.get("status") in ("running", "pending_approval") else ()
+    # A version's diff names the callers of the last seven days.
+    moving = {"callers"}
+    if answer.get("status") in ("running", "pending_approval"):
+        moving |= {"expires_at", "duration_ms"}
     return {name: timeless(it) for name, it in answer.items() if name not in moving}
 
 
@@ -149,6 +152,8 @@ def test_calls_left_open_past_their_deadlines_and_without_workflows_all_end_and_
     format, tmp_path, backend
 ):
     with stores.recorded_store(format) as store:
+        # The other deadlines, and those inside the plans, passed minutes after the recording.
+        store.execute("UPDATE calls SET deadline = accepted_at WHERE tool = '(publish)' AND ended_at IS NULL")
         left_open = {row["id"] for row in stores.rows_by_table(store)["calls"] if row["ended_at"] is None}
         stores.copy_to_folder(store, tmp_path / "data")
     served = Served(format, tmp_path, backend, secret_key=SECRET)
@@ -156,11 +161,14 @@ def test_calls_left_open_past_their_deadlines_and_without_workflows_all_end_and_
     with served.reach as reach:
         endings = {names.get(id, id): reach.ended(id, key=reach.admin_key)["status"] for id in left_open}
         let_strays_arrive()
-    assert {endings[name] for name in ("pending", "half_approved", "waiting_chain.then")} == {"expired"}
+    assert {endings[name] for name in ("pending", "half_approved", "change_request", "waiting_chain.then")} == {
+        "expired"
+    }
     assert (endings["claimed"], endings["task"], endings["unsent"]) == ("outcome_unknown", "outcome_unknown", "failed")
     # It was approved and never sent, so it may still run.
     ran = [("single", {"case": "waiting_for_slot", "amount": 900})] * (endings["waiting_for_slot"] == "succeeded")
-    assert [write for write in shop.writes(backend) if write[0] != "release"] == ran
+    undone = [("release", {"id": "H1", "case": "waiting_chain"})] * (endings["waiting_chain"] == "failed")
+    assert sorted(shop.writes(backend), key=lambda write: write[0]) == undone + ran
 
 
 @pytest.mark.slow
