@@ -1,4 +1,4 @@
-"""The long chaos run: `python -m bench.chaos`. It exits non-zero if a promise was broken."""
+"""The long chaos run: `python -m bench.chaos`. It exits non-zero if a promise was broken or a case never came up."""
 
 import argparse
 import json
@@ -19,8 +19,9 @@ def main() -> int:
     options = vars(parser.parse_args())
     with tempfile.TemporaryDirectory(prefix="chaos-") as scratch:
         verdict = run_chaos(options.pop("keep") or scratch, **options)
-    print(json.dumps({"options": options, **verdict.figures, "broken_promises": verdict.broken_promises}, indent=2))
-    return 1 if verdict.broken_promises else 0
+    findings = {"never_happened": verdict.never_happened, "broken_promises": verdict.broken_promises}
+    print(json.dumps({"options": options, **verdict.figures, **findings}, indent=2))
+    return 1 if any(findings.values()) else 0
 
 
 if __name__ == "__main__":

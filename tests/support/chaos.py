@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,8 +18,9 @@ from sqlalchemy import select
 
 from core.store.calls import rows_of
 from core.store.tables import calls
+from tests.support import chaos_mcp
 from tests.support.backend import Answer, Backend
-from tests.support.chaos_clients import BUDGET_MS, Client
+from tests.support.chaos_clients import APPROVERS, BUDGET_MS, Client
 from tests.support.chaos_verdict import Arrival, judge
 from tests.support.cluster import Cluster
 from tests.support.reach import Reach
@@ -29,10 +31,11 @@ CLIENTS = 20
 TIMEOUT_MS = 1500
 # What a target does with a request, by weight. Only `refuse` and `throttle` leave a write undone.
 MOODS = {"answer": 70, "dawdle": 14, "drop": 4, "late": 3, "fail": 3, "refuse": 3, "throttle": 3}
+HTTP_TOOLS = {"read": "query_safe", "write": "none", "keyed": "idempotency_key", "undo": "none", "guarded": "none"}
 
 
 class Targets:
-    """Two servers that log each arrival before they decide how to answer it."""
+    """Two HTTP servers and two MCP servers, which log each arrival before they answer it."""
 
     def __init__(self, seed, stack):
         self.arrivals = []
@@ -40,45 +43,63 @@ class Targets:
         self._seed, self._seen, self._lock = seed, Counter(), threading.Lock()
         self.servers = {name: stack.enter_context(Backend()) for name in ("east", "west")}
         for name, server in self.servers.items():
-            for tool in ("read", "write", "keyed", "undo"):
-                server.on(f"/{tool}", lambda hit, name=name, tool=tool: self._answer(name, tool, hit))
+            for tool in HTTP_TOOLS:
+                server.on(f"/{tool}", partial(self._answer, name, tool))
+        self._mcp_servers = {
+            name: stack.enter_context(
+                chaos_mcp.McpTarget(partial(self._arrive, name, chaos_mcp.TOOL, chaos_mcp.MOODS), streams=streams)
+            )
+            for name, streams in (("north", True), ("south", False))
+        }
+
+    def _arrive(self, target, tool, moods, job, call_id, key=None):
+        """The mood, and how many seconds the answer takes."""
+        with self._lock:
+            self._seen[tool, job] += 1
+            chance = random.Random(f"{self._seed}/{tool}/{job}/{self._seen[tool, job]}")
+            (mood,) = chance.choices(list(moods), moods.values())
+            done = mood not in ("refuse", "throttle")
+            self.arrivals.append(Arrival(target, tool, job, call_id, key, done, mood, time.monotonic()))
+        delays = {"dawdle": chance.uniform(0.05, 0.8), "late": TIMEOUT_MS / 1000 + chance.uniform(0, 1)}
+        return mood, delays.get(mood, 0)
 
     def _answer(self, target, tool, hit):
         # A sender that was killed between its headers and its body leaves no job to name.
         job = (hit.json or hit.query).get("job")
         if job is None:
             return Answer(status=400)
-        with self._lock:
-            self._seen[tool, job] += 1
-            chance = random.Random(f"{self._seed}/{tool}/{job}/{self._seen[tool, job]}")
-            (mood,) = chance.choices(list(MOODS), MOODS.values())
-            done = mood not in ("refuse", "throttle")
-            call_id, key = hit.headers["X-Invocation-Id"], hit.headers["Idempotency-Key"]
-            self.arrivals.append(Arrival(target, tool, job, call_id, key, done))
-            trap = self._trap if tool == "write" else None
-        if trap:
+        call_id, key = hit.headers["X-Invocation-Id"], hit.headers["Idempotency-Key"]
+        mood, delay = self._arrive(target, tool, MOODS, job, call_id, key)
+        if tool == "write" and (trap := self._trap):
             trap.caught.set()
             trap.sprung.wait(TIMEOUT_MS / 1000)
-        delay = {"dawdle": chance.uniform(0.05, 0.8), "late": TIMEOUT_MS / 1000 + chance.uniform(0, 1)}.get(mood, 0)
         status = {"fail": 503, "refuse": 409, "throttle": 429}.get(mood, 200)
         return Answer({"job": job}, status, delay=delay, drop=mood == "drop")
 
     def config(self):
-        kinds = {"read": "query_safe", "write": "none", "keyed": "idempotency_key", "undo": "none"}
-        targets = [{"name": name, "url": s.url, "breaker": {"open_s": 0.5}} for name, s in self.servers.items()]
-        tools = [
-            {
+        def tool(name, idempotency, operation, servers):
+            return {
                 "capability": name,
                 "description": f"The {name} tool.",
                 "idempotency": idempotency,
                 "timeout_ms": TIMEOUT_MS,
                 "budget_ms": BUDGET_MS,
-                "operation": {"method": "GET" if name == "read" else "POST", "path": f"/{name}"},
-                "routes": [{"target": target} for target in self.servers],
+                "operation": operation,
+                "routes": [{"target": target} for target in servers],
             }
-            for name, idempotency in kinds.items()
+
+        targets = [
+            {"name": name, "type": protocol, "url": server.url, "breaker": {"open_s": 0.5}}
+            for protocol, servers in (("http", self.servers), ("mcp", self._mcp_servers))
+            for name, server in servers.items()
         ]
-        return [{"targets": targets}, *tools]
+        tools = [
+            tool(name, idempotency, {"method": "GET" if name == "read" else "POST", "path": f"/{name}"}, self.servers)
+            for name, idempotency in HTTP_TOOLS.items()
+        ]
+        tools.append(tool(chaos_mcp.TOOL, "none", {"tool": chaos_mcp.TOOL}, self._mcp_servers))
+        policies = [{"name": "ask", "apply_to": ["guarded"], "requires_approval": True}]
+        return [{"targets": targets, "policies": policies}, *tools]
 
     @contextmanager
     def write_in_flight(self):
@@ -150,14 +171,21 @@ def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60):
         site = kind(Path(folder), targets.config(), stack)
         one_at_a_time, struck = threading.Lock(), Counter()
 
+        approvers = {name: site.gateways[0].key(name, roles=["approver"]) for name in APPROVERS}
+
+        @contextmanager
+        def striking(part):
+            """The block runs at the last moment before the fault."""
+            with one_at_a_time, targets.write_in_flight():
+                yield
+                targets.interrupt() if part == "target" else site.kill(part)
+                struck[part] += 1
+
         def work(number):
             if time.monotonic() - began > minutes * 60:
                 return None
-            if part := schedule.get(number):
-                with one_at_a_time, targets.write_in_flight():
-                    targets.interrupt() if part == "target" else site.kill(part)
-                    struck[part] += 1
-            return Client(site.gateways, seed, number).work()
+            fault = striking(schedule[number]) if number in schedule else None
+            return Client(site.gateways, approvers, seed, number, fault).work()
 
         pool = ThreadPoolExecutor(CLIENTS)
         stack.callback(pool.shutdown, cancel_futures=True)
@@ -176,7 +204,7 @@ def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60):
 
 
 def _schedule(chance, kind, jobs, faults):
-    """Job number to the part that is killed just before it, spread over the run."""
+    """Job number to the part that is killed during it, spread over the run."""
     parts = chance.sample([*kind.once, *kind.repeated], len(kind.once) + len(kind.repeated))
     while len(parts) < faults:
         parts += chance.sample(kind.repeated, len(kind.repeated))

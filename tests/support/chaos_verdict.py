@@ -3,7 +3,12 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from core.base.ids import root_id
 from core.store.calls import REFUSED
+from tests.support import chaos_mcp
+
+# The tools that must never arrive twice.
+SINGLE = ("write", "undo", "guarded", chaos_mcp.TOOL)
 
 
 @dataclass(frozen=True)
@@ -15,17 +20,22 @@ class Arrival:
     key: str | None
     # The target carried it out, whatever it answered.
     done: bool
+    mood: str = "answer"
+    at: float = 0
 
 
 @dataclass(frozen=True)
 class Verdict:
     broken_promises: list[str]
+    # The cases that the run was to bring about and did not, so that it proves nothing of them.
+    never_happened: list[str]
     figures: dict
 
 
 def judge(clients, rows, arrivals, *, faults, seconds):
     accepted = [row for row in rows if row.status != REFUSED]
     by_call = _grouped(arrivals, lambda arrival: arrival.call_id)
+    by_id = {row.id: row for row in accepted}
     broken = [
         *(complaint for client in clients for complaint in client.complaints),
         *_repeats(arrivals),
@@ -36,10 +46,17 @@ def judge(clients, rows, arrivals, *, faults, seconds):
             if row.result and row.kind == "call"
             for fault in _untruths(row.result.model_dump(), by_call[row.id], is_write=row.is_write)
         ),
-        *_answers(clients, {row.id: row for row in accepted}, by_call),
+        *_answers(clients, by_id, by_call),
         *_compensations(clients, arrivals),
+        *_approvals(clients, by_id, by_call),
+        *(f"call {row.id} was refused for its caller's key" for row in rows if row.error_code == "unauthenticated"),
     ]
-    single = [arrival for arrival in arrivals if arrival.tool in ("write", "undo")]
+    cases = {
+        "mcp": _mcp_cases(arrivals, by_id),
+        "approvals": _approval_cases(clients, by_id, by_call, faults),
+        "key_rotation": _rotation_cases(clients, arrivals),
+    }
+    single = [arrival for arrival in arrivals if arrival.tool in SINGLE]
     plain = [row for row in accepted if row.kind == "call"]
     figures = {
         "seconds": round(seconds),
@@ -55,7 +72,41 @@ def judge(clients, rows, arrivals, *, faults, seconds):
         "arrivals": dict(Counter(arrival.tool for arrival in arrivals)),
         "writes_that_arrived_twice": len(single) - len({(arrival.tool, arrival.job) for arrival in single}),
     }
-    return Verdict(broken, figures)
+    missed = [f"{part}: {case}" for part, counts in cases.items() for case, count in counts.items() if not count]
+    return Verdict(broken, missed, figures | cases)
+
+
+def _mcp_cases(arrivals, rows):
+    writes = [arrival for arrival in arrivals if arrival.tool == chaos_mcp.TOOL]
+    moods = Counter(arrival.mood for arrival in writes)
+    return {
+        "writes": len(writes),
+        "succeeded": sum(it.call_id in rows and rows[it.call_id].status == "succeeded" for it in writes),
+        **{f"carried_out_then_{mood}": moods[mood] for mood in chaos_mcp.MISLEADING},
+    }
+
+
+def _approval_cases(clients, rows, by_call, faults):
+    asked = _grouped((it for client in clients for it in client.decisions if it.call_id in rows), lambda it: it.call_id)
+    rivals = Counter(frozenset(it.decision for it in decisions) for decisions in asked.values())
+    cases = {}
+    for name, are_steps in (("calls", False), ("steps", True)):
+        decided = [rows[call_id] for call_id in asked if bool(rows[call_id].parent_id) == are_steps]
+        cases[f"{name}_approved_and_arrived"] = sum(bool(by_call[row.id]) for row in decided)
+        cases[f"{name}_rejected"] = sum(row.status == "rejected" for row in decided)
+    cases["raced_with_a_rejection"] = rivals[frozenset(("approve", "reject"))]
+    cases["raced_with_a_cancel"] = rivals[frozenset(("approve", "cancel"))]
+    return cases | ({"raced_with_a_fault": sum(client.met_fault for client in clients)} if faults else {})
+
+
+def _rotation_cases(clients, arrivals):
+    rotated = dict(client.rotation for client in clients if client.rotation)
+    after = Counter(it.tool for it in arrivals if it.at > rotated.get(root_id(it.call_id), it.at))
+    return {
+        "rotations": len(rotated),
+        "approved_writes_arrived_after": after["guarded"],
+        "compensations_arrived_after": after["undo"],
+    }
 
 
 def _grouped(items, key):
@@ -67,7 +118,7 @@ def _grouped(items, key):
 
 def _repeats(arrivals):
     for (tool, job), same in _grouped(arrivals, lambda arrival: (arrival.tool, arrival.job)).items():
-        if tool in ("write", "undo") and len(same) > 1:
+        if tool in SINGLE and len(same) > 1:
             yield f"the {tool} of job {job} arrived {len(same)} times, from {[a.call_id for a in same]}"
         if tool == "keyed":
             if len({arrival.key for arrival in same}) > 1 or same[0].key is None:
@@ -129,7 +180,37 @@ def _compensations(clients, arrivals):
     undone = {arrival.job for arrival in arrivals if arrival.tool == "undo"}
     yield from (f"job {job} was undone, but never done" for job in undone if ("write", job) not in done)
     for client in clients:
-        if client.kind == "chain" and client.told and client.told[0].result["status"] == "succeeded":
-            wanted = {("write", client.job), ("keyed", client.job), ("write", f"{client.job}+")}
+        if not client.told or "steps" not in (chain := client.told[-1].result):
+            continue
+        hold, tell = chain["steps"]["hold"], chain["steps"]["tell"]
+        if chain["status"] == "succeeded":
+            wanted = {("write", client.job), ("keyed", client.job), (tell["tool"], f"{client.job}+")}
             if client.job in undone or not wanted <= done:
                 yield f"the chain of job {client.job} succeeded, but was undone or not carried out in full"
+        to_undo = chain["status"] not in ("succeeded", "outcome_unknown") and hold["status"] == "succeeded"
+        if to_undo and client.job not in undone and not _was_prevented(hold["compensation"]):
+            yield f"the chain of job {client.job} is {chain['status']}, but its compensation never arrived"
+
+
+def _was_prevented(result):
+    """Whether an outage or a kill explains why a write did not arrive."""
+    if result is None:
+        return False
+    return result["status"] == "outcome_unknown" or (result["error"] or {}).get("next") in ("retry", "wait")
+
+
+def _approvals(clients, rows, by_call):
+    by_asked = _grouped((it for client in clients for it in client.decisions), lambda it: it.call_id)
+    for call_id, arrivals in by_call.items():
+        granted = [it.asked_at for it in by_asked[call_id] if it.decision == "approve" and it.won is not False]
+        if any(it.tool == "guarded" and it.at < min(granted, default=float("inf")) for it in arrivals):
+            yield f"call {call_id} arrived before anyone approved it"
+    for call_id, decisions in by_asked.items():
+        row, won = rows.get(call_id), {it.decision for it in decisions if it.won}
+        if row is None or row.result is None:
+            continue
+        if "reject" in won and (by_call[call_id] or "approve" in won or row.status != "rejected"):
+            yield f"call {call_id} was rejected, but it arrived, was approved too, or is not stored as rejected"
+        cancelled = row.status == "cancelled" and any(it.decision == "cancel" for it in decisions)
+        if "approve" in won and not (by_call[call_id] or cancelled or _was_prevented(row.result.model_dump())):
+            yield f"call {call_id} was approved, but is {row.status} with {row.error_code} and never arrived"
