@@ -85,9 +85,9 @@ def test_an_overrun_budget_sends_no_later_step_and_still_undoes(run, backend):
 def test_a_spent_budget_stops_a_chain_that_would_go_on_past_errors(run, backend):
     backend.on("/slow", Answer(delay=30))
     chain = run(
-        [step("wait", "slow", on_error="continue"), step("tell", "sms_send", "wait")], budget_ms=1000, wait_ms=60_000
+        [step("wait", "slow", on_error="continue"), step("tell", "sms_send", "wait")], budget_ms=3000, wait_ms=60_000
     )
-    assert (chain["error"]["code"], backend.hits("/sms_send")) == ("budget_exceeded", [])
+    assert (chain["error"]["code"], paths(backend)) == ("budget_exceeded", ["slow"])
 
 
 def test_the_budget_stops_while_a_step_waits_for_approval(run, reach, backend):
@@ -115,8 +115,10 @@ def test_a_failure_withdraws_a_step_that_waits_for_approval(run, reach, backend)
     release = threading.Event()
     backend.on("/pay", Answer(status=409, until=release))
     chain = run([step("back", "refund"), step("pay", "pay")])
+    assert statuses(chain)["back"] == "pending_approval"
     release.set()
     assert statuses(chain_ended(reach, chain)) == {"back": "cancelled", "pay": "failed"}
+    assert paths(backend) == ["pay"]
 
 
 def test_cancelling_awaits_the_write_in_flight_then_undoes_it(run, reach, backend):

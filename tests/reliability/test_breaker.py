@@ -45,8 +45,13 @@ def test_callers_own_mistakes_do_not_open_it(reach, backend):
 def test_a_caller_in_a_hurry_does_not_open_it_for_everyone(reach, backend, release):
     serve(reach, backend, consecutive_failures=2, open_s=60)
     backend.on("/pay", Answer(until=release))
-    for call in at_once(lambda _: pay(reach, 200, budget_ms=2000), range(4)):
-        assert reach.ended(call)["error"]["code"] == "budget_exceeded"
+
+    def enough_to_open_it():
+        for call in at_once(lambda _: pay(reach, 200, budget_ms=2000), range(4)):
+            assert reach.ended(call)["error"]["code"] == "budget_exceeded"
+        return len(backend.hits()) >= 2
+
+    eventually(enough_to_open_it)
     release.set()
     assert pay(reach, 200)["status"] == "succeeded"
 

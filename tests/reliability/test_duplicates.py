@@ -1,14 +1,18 @@
 """A caller that asks twice, cancels, or has an unknown outcome settled."""
 
+import asyncio
 import contextlib
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from temporalio.service import RPCError
 
 from core.store import calls
 from tests.support.backend import Answer
+from tests.support.operating import temporal_paused, write_locked
 from tests.support.routes import at_once, fresh, let_strays_arrive, refusal, routed, row_of, store_of, targets, verdict
 from tests.support.waiting import eventually
 
@@ -37,6 +41,21 @@ def ids(results):
     return {result["invocation_id"] for result in results}
 
 
+def let_writes_queue():
+    """Nothing outside the gateway shows that a request has read the store and waits to write it."""
+    time.sleep(0.5)
+
+
+def racing(reach, work, count):
+    """Each reads the store before any of them has written it, so only the write itself can tell them apart."""
+    with ThreadPoolExecutor(count) as pool:
+        with write_locked(reach.data / "store.db"):
+            racers = [pool.submit(work) for _ in range(count)]
+            let_writes_queue()
+            assert not any(racer.done() for racer in racers)
+        return [racer.result() for racer in racers]
+
+
 def test_the_same_key_returns_the_stored_result(reach, backend, key):
     backend.on("/refund", {"id": 1}, {"id": 2})
     first = reach.call("refund", {"a": 1, "b": 2}, idempotency_key=key)
@@ -45,7 +64,7 @@ def test_the_same_key_returns_the_stored_result(reach, backend, key):
 
 
 def test_simultaneous_sends_of_one_key_are_one_call_charged_once(reach, backend, key):
-    results = at_once(lambda _: reach.call("rationed", idempotency_key=key), range(20))
+    results = racing(reach, lambda: reach.call("rationed", idempotency_key=key), 20)
     assert (len(ids(results)), len(backend.hits())) == (1, 1)
     assert sorted((result["status"], result["replayed"]) for result in results)[:2] == [
         ("succeeded", False),
@@ -69,13 +88,15 @@ def test_a_key_belongs_to_its_caller(reach, backend, key):
 
 
 def test_a_refusal_frees_its_key(reach, backend, key):
-    assert reach.send("refnud", idempotency_key=key).status_code == 404
+    assert reach.send("refnud", idempotency_key=key, request_id=key).status_code == 404
+    # Its record is written a moment later, and only that could hold the key.
+    eventually(lambda: reach.get("/v1/calls", request_id=key).json()["items"])
     assert reach.call("refund", idempotency_key=key)["status"] == "succeeded"
 
 
 def test_identical_keyless_writes_join_while_one_runs(reach, backend, order, release):
     backend.on("/refund", Answer(until=release))
-    results = at_once(lambda _: reach.call("refund", order, wait_ms=0), range(20))
+    results = racing(reach, lambda: reach.call("refund", order, wait_ms=0), 20)
     release.set()
     assert (len(ids(results)), reach.ended(results[0])["status"], len(backend.hits())) == (1, "succeeded", 1)
 
@@ -126,7 +147,7 @@ def test_an_unknown_outcome_is_joined_until_an_admin_resolves_it(reach, backend,
     path = f"/v1/calls/{results[0]['invocation_id']}/resolve"
     body = {"outcome": outcome, "data": {"id": 1}, "comment": "Looked it up."}
     assert reach.post(path, body).status_code == 403
-    answers = at_once(lambda _: reach.post(path, body, key=reach.admin_key), range(4))
+    answers = racing(reach, lambda: reach.post(path, body, key=reach.admin_key), 4)
     assert sorted(answer.status_code for answer in answers) == [200, 409, 409, 409]
     assert (row_of(reach, results[0]).status, row_of(reach, results[0]).result.needs_human_confirmation) == (
         outcome,
@@ -166,7 +187,57 @@ def test_cancelling_a_read_ends_its_retries(reach, backend, release):
     assert (reach.ended(call)["status"], len(backend.hits())) == ("cancelled", 1)
 
 
-def test_of_a_cancel_and_a_send_exactly_one_wins(reach, backend, order):
+async def attempt_is_under_way(handle):
+    async with asyncio.timeout(8):
+        while True:
+            with contextlib.suppress(RPCError):
+                if any(
+                    it.HasField("last_started_time")
+                    for it in (await handle.describe()).raw_description.pending_activities
+                ):
+                    return
+            await asyncio.sleep(0.05)
+
+
+@pytest.mark.parametrize("first", ["cancel", "send"])
+async def test_of_a_cancel_and_a_send_exactly_one_wins(reach, backend, release, first):
+    """Both find the call open and unsent, and then wait for the store, which takes them in the order they came."""
+    temporal = await reach.temporal()
+    backend.on("/refund", Answer(until=release))
+
+    async def race(pool):
+        with contextlib.ExitStack() as lock:
+            with temporal_paused(reach):
+                call_id = reach.call("refund", fresh(), wait_ms=0)["invocation_id"]
+                lock.enter_context(write_locked(reach.data / "store.db"))
+                if first == "cancel":
+                    cancelling = pool.submit(reach.post, f"/v1/calls/{call_id}/cancel")
+                    let_writes_queue()
+            await attempt_is_under_way(temporal.get_workflow_handle(call_id))
+            let_writes_queue()
+            if first == "send":
+                cancelling = pool.submit(reach.post, f"/v1/calls/{call_id}/cancel")
+                let_writes_queue()
+            assert (cancelling.done(), backend.hits()) == (False, [])
+        answer = cancelling.result()
+        release.set()
+        await temporal.get_workflow_handle(call_id).result()
+        outcome = (*refusal(answer), reach.ended(call_id)["status"], len(backend.hits()))
+        assert outcome in outcomes.values()
+        backend.all_hits.clear()
+        release.clear()
+        return outcome
+
+    outcomes = {"cancel": (200, "cancelled", "cancelled", 0), "send": (409, "too_late", "succeeded", 1)}
+    with ThreadPoolExecutor(1) as pool:
+        # A starved gateway may queue the two the other way round.
+        for _ in range(5):
+            if await race(pool) == outcomes[first]:
+                return
+    pytest.fail(f"the {first} never won")
+
+
+def test_of_writes_that_are_cancelled_at_any_moment_only_those_that_succeed_arrive(reach, backend, order):
     def race(n):
         call = reach.call("refund", {**order, "n": n}, wait_ms=0)
         reach.post(f"/v1/calls/{call['invocation_id']}/cancel")

@@ -1,6 +1,7 @@
 """Two gateways on one Temporal, Redis and PostgreSQL, and what callers get while one of those is down."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psycopg
@@ -11,7 +12,6 @@ from tests.support.backend import Answer, Backend
 from tests.support.cluster import Cluster
 from tests.support.routes import (
     NO_BREAKER,
-    at_once,
     fresh,
     let_strays_arrive,
     refusal,
@@ -81,11 +81,17 @@ def recovered(gateway):
 
 
 @pytest.mark.parametrize("keyed", [True, False])
-def test_duplicates_sent_to_both_gateways_at_once_are_one_write(gateways, bank, release, keyed):
+def test_duplicates_sent_to_both_gateways_at_once_are_one_write(cluster, gateways, bank, release, keyed):
     bank.on("/refund", Answer({"id": 1}, until=release))
     order = fresh()
     options = {"idempotency_key": order["order"] if keyed else None, "wait_ms": 0}
-    calls = at_once(lambda n: gateways[n % 2].call("refund", order, **options), range(20))
+    waiting = "SELECT count(*) FROM pg_locks WHERE relation = 'calls'::regclass AND NOT granted"
+    with ThreadPoolExecutor(20) as pool, psycopg.connect(cluster.dsn) as rival:
+        # Each finds no earlier call. A gateway has eight writers, so with more waiting, both are about to insert.
+        rival.execute("LOCK TABLE calls IN EXCLUSIVE MODE")
+        sent = [pool.submit(gateways[n % 2].call, "refund", order, **options) for n in range(20)]
+        eventually(lambda: rival.execute(waiting).fetchone()[0] > 12, seconds=TIMEOUT_S)
+    calls = [call.result() for call in sent]
     release.set()
     assert len({call["invocation_id"] for call in calls}) == 1
     assert [gateway.ended(calls[0])["data"] for gateway in gateways] == [{"id": 1}] * 2

@@ -191,7 +191,7 @@ def test_the_retry_budget_stops_a_storm(reach, backend, serve):
     hits = backend.hits()
     # Without the budget there would be 180 retries.
     allowed = RETRY_RESERVE + 60 * 0.2 + (hits[-1].at - hits[0].at + 1) * RETRIES_A_SECOND
-    assert RETRY_RESERVE <= len(hits) - 60 <= allowed
+    assert RETRY_RESERVE <= len(hits) - 60 <= min(allowed, 179)
 
 
 def test_a_late_reply_settles_an_unknown_outcome(reach, backend, serve, release):
