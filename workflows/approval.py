@@ -5,7 +5,8 @@ import contextlib
 from temporalio import workflow
 
 from agent_reach import Status
-from core.messages.plan import Gate, Plan
+from core.messages.activities import Gate
+from core.messages.plan import PlanSummary
 from workflows.common import bookkeeping
 
 WAKE = "wake"
@@ -21,13 +22,13 @@ class Wakeable:
     def wake(self) -> None:
         self.woken = True
 
-    async def pass_gate(self, plan: Plan) -> Gate:
-        if plan.approval is None:
+    async def pass_gate(self, plan: PlanSummary) -> Gate:
+        if not plan.needs_approval:
             return Gate(status=Status.RUNNING, until=plan.deadline)
         while True:
             # Cleared before the row is read, or a decision made in between would be slept through.
             self.woken = False
-            gate = await bookkeeping("check_gate", plan, Gate)
+            gate = await bookkeeping("check_gate", plan.id, Gate)
             if gate.status != Status.PENDING_APPROVAL:
                 return gate
             await self.doze(gate.until - workflow.time())

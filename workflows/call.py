@@ -7,14 +7,14 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlreadyStartedError
 
 from agent_reach import Next, Status
-from core.messages.plan import Admitted, AttemptOutcome, AttemptRequest, Conclusion, Outcome, Plan, out_of_budget
+from core.messages.activities import Admitted, AttemptReport, AttemptRequest, EndRequest
+from core.messages.outcome import Outcome, out_of_budget
+from core.messages.plan import FALLBACK_SHARE, PlanSummary
 from workflows.approval import Wakeable
 from workflows.common import ONCE, TASK_TIMEOUT, bookkeeping
 
 PAUSES_S = (0.2, 0.8, 2.0)
 JITTER = 0.2
-# This much of the budget is kept for a fallback tool, or a hanging target would leave it none.
-FALLBACK_SHARE = 1 / 3
 # The last keeps the history of a task that takes days far below Temporal's 51,200 events.
 FIRST_POLL_S, LONGEST_POLL_PAUSE_S, MOST_POLLS = 0.25, 30.0, 2000
 LONGEST_LOCAL_ATTEMPT_MS = 30_000
@@ -27,33 +27,33 @@ _LOST = Outcome.failure("worker_lost", "The worker stopped during the attempt.",
 @workflow.defn(name="call")
 class CallWorkflow(Wakeable):
     @workflow.run
-    async def run(self, plan: Plan) -> Status:
+    async def run(self, plan: PlanSummary) -> Status:
         gate = await self.pass_gate(plan)
         if gate.status != Status.RUNNING:
             return gate.status
-        kept_s = plan.budget_ms / 1000 * FALLBACK_SHARE if plan.tool.fallback and not plan.call.is_fallback else 0
-        outcome = await _attempts(plan, gate.until - kept_s)
-        if outcome.working:
-            outcome = await self._follow_task(plan, gate.until)
-        if outcome.recorded:
-            return outcome.recorded
-        conclusion = Conclusion(plan=plan, ending=outcome.ending or _LOST, fall_back=outcome.target_failed)
-        if outcome.target_failed and plan.tool.fallback:
-            fallback = await bookkeeping("admit_fallback", plan, Admitted)
+        kept_s = plan.budget_ms / 1000 * FALLBACK_SHARE if plan.has_fallback and not plan.is_fallback else 0
+        report = await _attempts(plan, gate.until - kept_s)
+        if report.working:
+            report = await self._follow_task(plan, gate.until)
+        if report.recorded:
+            return report.recorded
+        end = EndRequest(call_id=plan.id, outcome=report.outcome or _LOST, fall_back=report.target_failed)
+        if report.target_failed and plan.has_fallback:
+            fallback = await bookkeeping("admit_fallback", plan.id, Admitted)
             await run_child(fallback)
-            conclusion = conclusion.model_copy(update={"fallback_id": fallback.invocation_id})
-        return await bookkeeping("conclude", conclusion, Status)
+            end = end.model_copy(update={"fallback_id": fallback.invocation_id})
+        return await bookkeeping("conclude", end, Status)
 
-    async def _follow_task(self, plan: Plan, deadline: float) -> AttemptOutcome:
+    async def _follow_task(self, plan: PlanSummary, deadline: float) -> AttemptReport:
         """Ask ever less often. A callback wakes it sooner."""
         pause_s, longest_s = FIRST_POLL_S, max(LONGEST_POLL_PAUSE_S, plan.budget_ms / 1000 / MOST_POLLS)
         while (left_s := deadline - workflow.time()) > 0:
             await self.doze(min(pause_s, left_s))
             self.woken = False
-            if (status := await bookkeeping("poll_task", plan, Status)) != Status.RUNNING:
-                return AttemptOutcome(recorded=status)
+            if (status := await bookkeeping("poll_task", plan.id, Status)) != Status.RUNNING:
+                return AttemptReport(recorded=status)
             pause_s = min(pause_s * 1.5, longest_s)
-        return AttemptOutcome(ending=out_of_budget(plan.budget_ms), target_failed=True)
+        return AttemptReport(outcome=out_of_budget(plan.budget_ms), target_failed=True)
 
 
 async def run_child(admitted: Admitted) -> Status | None:
@@ -75,43 +75,41 @@ async def run_child(admitted: Admitted) -> Status | None:
     return status
 
 
-async def _attempts(plan: Plan, deadline: float) -> AttemptOutcome:
-    last = AttemptOutcome()
+async def _attempts(plan: PlanSummary, deadline: float) -> AttemptReport:
+    last = AttemptReport()
     for number, pause_s in enumerate((*PAUSES_S, None), start=1):
-        outcome = await _attempt(AttemptRequest(plan=plan, number=number, deadline=deadline))
-        if not (outcome.ending or outcome.recorded or outcome.working):
+        report = await _attempt(AttemptRequest(plan=plan, number=number, deadline=deadline))
+        if not (report.outcome or report.recorded or report.working):
             return last
-        if not outcome.may_retry or pause_s is None:
-            return outcome
-        last, error = outcome, outcome.ending.error if outcome.ending else None
+        if not report.may_retry or pause_s is None:
+            return report
+        last, error = report, report.outcome.error if report.outcome else None
         asked_s = (error.retry_after_ms or 0) / 1000 if error else 0
         left_s = deadline - workflow.time()
         if asked_s and asked_s >= left_s:
-            return outcome
+            return report
         pause_s = max(asked_s, pause_s * workflow.random().uniform(1 - JITTER, 1 + JITTER))
         if pause_s >= left_s:
             timed_out = error is not None and error.code == "budget_exceeded"
-            return outcome if timed_out else outcome.model_copy(update={"ending": out_of_budget(plan.budget_ms, error)})
+            return report if timed_out else report.model_copy(update={"outcome": out_of_budget(plan.budget_ms, error)})
         await workflow.sleep(pause_s)
     return last
 
 
-async def _attempt(request: AttemptRequest) -> AttemptOutcome:
-    tool, summarizer = request.plan.tool, request.plan.shaping.summarizer
-    sending_s = max(0.0, min(tool.attempt_timeout_ms / 1000, request.deadline - workflow.time()))
+async def _attempt(request: AttemptRequest) -> AttemptReport:
+    plan = request.plan
+    sending_s = max(0.0, min(plan.attempt_timeout_ms / 1000, request.deadline - workflow.time()))
     limit = timedelta(
-        seconds=sending_s
-        + (_READ_MARGIN_S if tool.is_read else _WRITE_MARGIN_S)
-        + (summarizer.timeout_ms / 1000 if summarizer else 0)
+        seconds=sending_s + (_READ_MARGIN_S if plan.is_read else _WRITE_MARGIN_S) + plan.summarizer_timeout_ms / 1000
     )
     # A local activity runs again after its worker is killed, whatever its retry policy says.
-    local = tool.is_read and tool.attempt_timeout_ms <= LONGEST_LOCAL_ATTEMPT_MS
+    local = plan.is_read and plan.attempt_timeout_ms <= LONGEST_LOCAL_ATTEMPT_MS
     execute = workflow.execute_local_activity if local else workflow.execute_activity
     try:
-        outcome: AttemptOutcome = await execute(
-            "attempt", request, result_type=AttemptOutcome, start_to_close_timeout=limit, retry_policy=ONCE
+        report: AttemptReport = await execute(
+            "attempt", request, result_type=AttemptReport, start_to_close_timeout=limit, retry_policy=ONCE
         )
     except ActivityError:
         # Safe for a write too: the next attempt sends only if this one never claimed the row.
-        return AttemptOutcome(ending=_LOST, may_retry=True, target_failed=True)
-    return outcome
+        return AttemptReport(outcome=_LOST, may_retry=True, target_failed=True)
+    return report

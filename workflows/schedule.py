@@ -3,7 +3,7 @@
 from temporalio import workflow
 
 from agent_reach import Status
-from core.messages.plan import Admitted
+from core.messages.activities import Admitted
 from workflows.call import run_child
 from workflows.common import bookkeeping
 

@@ -3,108 +3,135 @@
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import structlog
 from temporalio import activity
 
 from activities.adapters.base import Adapter, Dispatch, Reply
 from activities.adapters.pool import Adapters
 from activities.calls.dispatch import Dispatcher, hear
 from activities.results.outcomes import OutcomeBuilder, error_of, outcome_of
+from activities.targets.blame import Stalls, is_our_fault
 from activities.targets.selection import Choice, NoTarget, RetriesSpent, Targets
 from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Status
 from core.auth.switches import Switches
 from core.base.background import Background
 from core.base.errors import SwitchedOff
-from core.calls.recorder import Recorder
-from core.messages.plan import AttemptNote, AttemptOutcome, AttemptRequest, Outcome, Plan, out_of_budget
-from core.store import calls
+from core.calls import lifecycle
+from core.calls.states import CallStates
+from core.messages.activities import AttemptReport, AttemptRequest
+from core.messages.outcome import AttemptNote, Outcome, out_of_budget
+from core.messages.plan import Plan
 from core.store.database import Store, StoreDown
+
+log = structlog.get_logger()
 
 # How long after its timeout the reply to a write still settles its outcome.
 LATE_REPLY_S = 60
+# How long such a reply is kept for a store that is down.
+_KEEP_LATE_REPLY_S = 3600
+# Temporal stalls on a payload over 2 MiB.
+_MAX_KEPT_BYTES = 1024 * 1024
 _SENT_BEFORE = Outcome.failure("worker_lost", "The worker stopped while it was sending the call.", Next.ASK_HUMAN)
 
 
 @dataclass(frozen=True)
 class Attempts:
     store: Store
-    outcomes: Recorder
+    states: CallStates
     switches: Switches
     targets: Targets
     adapters: Adapters
     dispatcher: Dispatcher
-    endings: OutcomeBuilder
+    outcomes: OutcomeBuilder
+    stalls: Stalls
     background: Background
+    _under_way: dict[tuple[str, int], asyncio.Task[AttemptReport]] = field(default_factory=dict, init=False)
 
     @activity.defn(name="attempt")
-    async def attempt(self, request: AttemptRequest) -> AttemptOutcome:
+    async def attempt(self, request: AttemptRequest) -> AttemptReport:
+        """Temporal asks again for a read whose workflow task timed out, even while the first is still at the target."""
+        key = (request.plan.id, request.number)
+        if key not in self._under_way:
+            self._under_way[key] = self.background.spawn(self._report(request))
+            self._under_way[key].add_done_callback(lambda _: self._under_way.pop(key))
+        return await asyncio.shield(self._under_way[key])
+
+    async def _report(self, request: AttemptRequest) -> AttemptReport:
         try:
             return await self._attempt(request)
         except (StoreDown, SwitchedOff) as refusal:
-            ending = Outcome(status=Status.FAILED, error=refusal.info())
-            return AttemptOutcome(ending=ending, may_retry=isinstance(refusal, StoreDown))
+            outcome = Outcome(status=Status.FAILED, error=refusal.info())
+            return AttemptReport(outcome=outcome, may_retry=isinstance(refusal, StoreDown))
         except NoTarget as fault:
-            return AttemptOutcome(ending=Outcome(status=Status.FAILED, error=error_of(fault)), target_failed=True)
+            return AttemptReport(outcome=Outcome(status=Status.FAILED, error=error_of(fault)), target_failed=True)
         except RetriesSpent:
-            return AttemptOutcome()
+            return AttemptReport()
 
-    async def _attempt(self, request: AttemptRequest) -> AttemptOutcome:
-        plan = request.plan
+    async def _attempt(self, request: AttemptRequest) -> AttemptReport:
+        plan = await self.states.plan(request.plan.id)
+        # A write meets its row in the claim. A read claims nothing, so it looks here.
+        if plan is None or plan.tool.is_read:
+            status = await self.states.status(request.plan.id)
+            if plan is None or status != Status.RUNNING:
+                return AttemptReport(recorded=status)
         tried: set[str] = set()
         pinned = None
         if request.number > 1:
-            row = await self.outcomes.row(plan.id)
+            row = await self.states.row(plan.id)
             if not row.is_open:
-                return AttemptOutcome(recorded=Status(row.status))
+                return AttemptReport(recorded=Status(row.status))
             if row.attempts and row.attempts[-1].outcome == "working":
-                return AttemptOutcome(working=True)
+                return AttemptReport(working=True)
             if row.sends and plan.tool.idempotency == "none":
-                return AttemptOutcome(ending=_SENT_BEFORE)
+                return AttemptReport(outcome=_SENT_BEFORE)
             tried, pinned = {note.target for note in row.attempts}, row.target if row.sends else None
         self.switches.check(plan.call.subject.caller, plan.tool.name)
-        if _seconds_left(request) <= 0:
-            return AttemptOutcome(ending=out_of_budget(plan.budget_ms), target_failed=True)
-        choice = await self.targets.take(plan, _seconds_left(request), tried=tried, pinned=pinned)
+        if _seconds_left(plan, request) <= 0:
+            return AttemptReport(outcome=out_of_budget(plan.budget_ms), target_failed=True)
+        choice = await self.targets.take(plan, _seconds_left(plan, request), tried=tried, pinned=pinned)
         try:
-            return await self._use(request, choice)
+            return await self._use(plan, request, choice)
         finally:
             self.targets.give_back(choice)
 
-    async def _use(self, request: AttemptRequest, choice: Choice) -> AttemptOutcome:
-        plan, target = request.plan, choice.leg.target
+    async def _use(self, plan: Plan, request: AttemptRequest, choice: Choice) -> AttemptReport:
+        target = choice.leg.target
         try:
             adapter = self.adapters.python if plan.route.python else await self.adapters.of(target.type)
         except NeverSent as missing:
             raise NoTarget(missing.message) from None
         note = AttemptNote(number=request.number, target=target.name, reason=choice.reason, started_at=time.time())
         if not plan.tool.is_read and not await self._claim(plan, note):
-            return AttemptOutcome(ending=_SENT_BEFORE)
+            return AttemptReport(outcome=_SENT_BEFORE)
 
-        dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(request))
+        dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request))
         heard = await self._send(plan, adapter, dispatch, note)
         healthy = isinstance(heard, Reply) or not heard.transient
-        if not _hurried(plan, dispatch, heard):
+        if not is_our_fault(plan, dispatch, heard, self.stalls):
             await self.targets.breakers.report(target, healthy=healthy, probe=choice.probe)
         if isinstance(heard, Reply) and heard.task is not None:
             working = note.model_copy(update={"outcome": "working", "task": heard.task[:1000]})
-            await self.store.write(lambda connection: calls.note_attempt(connection, plan.id, working))
-            return AttemptOutcome(working=True)
-        ending = await self.endings.of(plan, dispatch, heard, note)
+            await self.store.write(lambda connection: lifecycle.note_attempt(connection, plan.id, working))
+            return AttemptReport(working=True)
+        outcome = await self.outcomes.of(plan, dispatch, heard, note)
         if isinstance(heard, Reply):
-            return await self._record(plan, ending)
+            return await self._record(plan, outcome)
         if plan.tool.idempotency == "none" and outcome_of(heard) == "refused":
-            return await self._record(plan, ending)
+            return await self._record(plan, outcome)
         # If this is lost, the claim stands and the call ends `outcome_unknown`, which errs on the safe side.
         with contextlib.suppress(StoreDown):
-            await self.store.write(lambda connection: calls.note_attempt(connection, plan.id, ending.attempt or note))
+            await self.store.write(
+                lambda connection: lifecycle.note_attempt(connection, plan.id, outcome.attempt or note)
+            )
         repeatable = plan.tool.idempotency != "none" or outcome_of(heard) == "never_sent"
-        return AttemptOutcome(ending=ending, may_retry=heard.transient and repeatable, target_failed=not healthy)
+        return AttemptReport(outcome=outcome, may_retry=heard.transient and repeatable, target_failed=not healthy)
 
     async def _claim(self, plan: Plan, note: AttemptNote) -> bool:
         repeatable = plan.tool.idempotency == "idempotency_key"
         return await self.store.write(
-            lambda connection: calls.claim_send(connection, plan.id, note, repeatable=repeatable)
+            lambda connection: lifecycle.claim_send(connection, plan.id, note, repeatable=repeatable)
         )
 
     async def _send(self, plan: Plan, adapter: Adapter, dispatch: Dispatch, note: AttemptNote) -> Reply | AdapterFault:
@@ -129,30 +156,43 @@ class Attempts:
             f"The target did not answer in {plan.tool.attempt_timeout_ms} ms.", code="request_timeout"
         )
 
-    async def _record(self, plan: Plan, ending: Outcome) -> AttemptOutcome:
+    async def _record(self, plan: Plan, outcome: Outcome) -> AttemptReport:
         try:
-            row = await self.outcomes.finish(plan, ending, heard_from_target=True)
+            row = await self.states.finish(plan, outcome, heard_from_target=True)
         except StoreDown:
-            # History keeps the result until the store is back, though not the pages of a large one.
-            return AttemptOutcome(ending=ending.model_copy(update={"overflow": None, "extra": {}}))
-        return AttemptOutcome(recorded=Status(row.status))
+            # History keeps the result until the store is back.
+            return AttemptReport(outcome=await asyncio.to_thread(_for_history, outcome))
+        return AttemptReport(recorded=Status(row.status))
 
     async def _settle_late(
         self, plan: Plan, dispatch: Dispatch, sending: asyncio.Task[Reply | AdapterFault], note: AttemptNote
     ) -> None:
-        with contextlib.suppress(TimeoutError):
+        try:
             heard = await asyncio.wait_for(sending, LATE_REPLY_S)
-            if outcome_of(heard) != "unknown" and getattr(heard, "task", None) is None:
-                ending = await self.endings.of(plan, dispatch, heard, note)
-                late = (*ending.warnings, "The target answered after the timeout.")
-                await self.outcomes.finish(plan, ending.model_copy(update={"warnings": late}), heard_from_target=True)
+        except TimeoutError:
+            return
+        if outcome_of(heard) == "unknown" or getattr(heard, "task", None) is not None:
+            return
+        outcome = await self.outcomes.of(plan, dispatch, heard, note)
+        outcome = outcome.model_copy(update={"warnings": (*outcome.warnings, "The target answered after the timeout.")})
+        for _ in range(_KEEP_LATE_REPLY_S):
+            with contextlib.suppress(StoreDown):
+                await self.states.finish(plan, outcome, heard_from_target=True)
+                return
+            await asyncio.sleep(1)
+        log.error("a late reply could not be stored", invocation_id=plan.id, status=outcome.status)
 
 
-def _seconds_left(request: AttemptRequest) -> float:
-    return min(request.plan.tool.attempt_timeout_ms / 1000, request.deadline - time.time())
+def _seconds_left(plan: Plan, request: AttemptRequest) -> float:
+    return min(plan.tool.attempt_timeout_ms / 1000, request.deadline - time.time())
 
 
-def _hurried(plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault) -> bool:
-    """It failed for want of time that its caller did not give. No caller may open a breaker for all the others."""
-    shortened = plan.budget_ms < plan.tool.budget_ms and dispatch.timeout_s < plan.tool.attempt_timeout_ms / 1000
-    return shortened and isinstance(heard, AdapterFault) and heard.code in ("budget_exceeded", "connect_timeout")
+def _for_history(outcome: Outcome) -> Outcome:
+    """Without the pages of a large result, and without its data if even that is too much."""
+    outcome = outcome.model_copy(update={"overflow": None, "extra": {}})
+    if len(outcome.model_dump_json().encode()) <= _MAX_KEPT_BYTES:
+        return outcome
+    warning = "The database was down, and the reply was too large to keep meanwhile."
+    return Outcome(
+        status=outcome.status, error=outcome.error, attempt=outcome.attempt, truncated=True, warnings=(warning,)
+    )

@@ -10,21 +10,25 @@ from core.auth.keys import Keys
 from core.base.errors import Busy, ReachError, Unauthenticated, Unavailable
 from core.calls.admission import Admission, Origin
 from core.calls.requests import CallRequest
+from core.calls.states import CallStates
+from core.catalog.live import LiveCatalog
+from core.messages.activities import Admitted
 from core.messages.event import Event, Notify
-from core.messages.plan import Admitted
 
 log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Scheduled:
+    live: LiveCatalog
     admission: Admission
+    states: CallStates
     keys: Keys
     notify: Notify
 
     @activity.defn(name="admit_scheduled")
     async def admit_scheduled(self, name: str) -> Admitted:
-        schedule = next((it for it in self.admission.live.current.schedules if it.name == name), None)
+        schedule = next((it for it in self.live.current.schedules if it.name == name), None)
         if schedule is None:
             return Admitted()
         request = CallRequest(
@@ -48,5 +52,4 @@ class Scheduled:
             event = {"name": "schedule.refused", "text": text, "tenant": schedule.tenant, "data": {"schedule": name}}
             self.notify(Event.model_validate({"id": f"schedule.refused:{name}:{hour}", **event}))
             return Admitted()
-        plan = self.admission.outcomes.plan_to_run(entry.row)
-        return Admitted(invocation_id=entry.row.id, plan=plan)
+        return Admitted.of(entry.row.id, self.states.plan_to_run(entry.row))

@@ -17,29 +17,32 @@ from activities.results.outcomes import OutcomeBuilder
 from agent_reach import AdapterFault, Next, Refused, Status
 from core.base.errors import Conflict, InvalidRequest, Unauthenticated
 from core.base.variables import MissingVariable
-from core.calls.recorder import Recorder
-from core.messages.plan import AttemptNote, Outcome, Plan
-from core.store import calls
+from core.calls import lifecycle
+from core.calls.plans import route_of
+from core.calls.states import CallStates
+from core.messages.outcome import AttemptNote, Outcome
+from core.messages.plan import Plan
 from core.store.calls import CallRow
 from core.store.database import Store
 
 LONGEST_POLL_S = 30
 MOST_REFUSED_POLLS = 8
+_WITHHELD = "The agent answered after the call was resolved, and what it said is withheld."
 
 
 @dataclass(frozen=True)
 class Tasks:
     store: Store
-    outcomes: Recorder
+    states: CallStates
     adapters: Adapters
     dispatcher: Dispatcher
-    endings: OutcomeBuilder
+    outcomes: OutcomeBuilder
 
     @activity.defn(name="poll_task")
-    async def poll_task(self, plan: Plan) -> Status:
+    async def poll_task(self, call_id: str) -> Status:
         """A question that fails says nothing about the task, so it is asked again."""
-        row = await self.outcomes.row(plan.id)
-        if not row.is_open:
+        row = await self.states.row(call_id)
+        if (plan := self.states.plan_to_run(row)) is None:
             return Status(row.status)
         note, dispatch = self._last_attempt(plan, row)
         try:
@@ -62,21 +65,20 @@ class Tasks:
         def count(connection: Connection, row: CallRow) -> CallRow:
             note = row.attempts[-1].model_copy(update={"refused_polls": row.attempts[-1].refused_polls + 1})
             if not row.is_open or note.refused_polls < MOST_REFUSED_POLLS:
-                return calls.note_attempt(connection, row.id, note)
+                return lifecycle.note_attempt(connection, row.id, note)
             message = f"The agent no longer tells of the task. {refusal.message}"
-            return calls.end(connection, row, Outcome.failure("task_lost", message, Next.ASK_HUMAN))
+            return lifecycle.end(connection, row, Outcome.failure("task_lost", message, Next.ASK_HUMAN))
 
-        return Status((await self.outcomes.change(plan.id, count, plan)).status)
+        return Status((await self.states.change(plan.id, count, plan)).status)
 
     async def take_callback(self, call_id: str, token: str, body: Any) -> str:
         """The call's status afterwards. A repeated callback changes nothing."""
         if not hmac.compare_digest(token.encode(), self.dispatcher.callback_token(call_id).encode()):
             raise Unauthenticated("Send the task's `X-Callback-Token` in the header `Authorization: Bearer TOKEN`.")
-        row = await self.outcomes.row(call_id)
-        plan = self.outcomes.plan_of(row)
-        if plan is None:
+        row = await self.states.row(call_id)
+        if lifecycle.state_of(row) == lifecycle.ENDED:
             return row.status
-        if not row.attempts and not plan.tool.is_read:
+        if not lifecycle.allows(lifecycle.Transition.HEAR, row) or (row.is_write and not row.attempts):
             raise Conflict("This task has not been sent.")
         heard: Reply | AdapterFault
         try:
@@ -85,17 +87,32 @@ class Tasks:
             heard = fault
         if isinstance(heard, Reply) and heard.task is not None:
             raise InvalidRequest('status: a callback says "succeeded" or "failed".')
+        if (plan := self.states.plan_of(row)) is None:
+            return await self._after_resolve(row, heard)
         note, dispatch = self._last_attempt(plan, row)
         # They were sent with the task, so the agent may echo them.
         for template in dispatch.target.headers.values():
             with contextlib.suppress(MissingVariable):
                 dispatch.variables.secret(template)
         row = await self._end(plan, dispatch, heard, note)
-        await self.store.write(lambda connection: calls.update(connection, call_id, wake_pending=True))
+        await self.store.write(lambda connection: lifecycle.note_wake(connection, call_id, pending=True))
         return row.status
 
+    async def _after_resolve(self, resolved: CallRow, heard: Reply | AdapterFault) -> str:
+        """The plan is gone, and with it the masks: so the agent's verdict is recorded, but none of its words."""
+        if isinstance(heard, Reply):
+            outcome = Outcome(status=Status.SUCCEEDED, truncated=True, warnings=(_WITHHELD,))
+        else:
+            outcome = Outcome.failure("task_failed", f"The task failed. {_WITHHELD}", Next.ASK_HUMAN)
+
+        def hear_late(connection: Connection, row: CallRow) -> CallRow:
+            # Where they agree, the person's data is worth more than none.
+            return row if row.status == outcome.status else lifecycle.hear(connection, row, outcome)
+
+        return (await self.states.change(resolved.id, hear_late)).status
+
     def _last_attempt(self, plan: Plan, row: CallRow) -> tuple[AttemptNote, Dispatch]:
-        legs = plan.route.legs
+        legs = route_of(plan).legs
         # A read claims nothing, so its callback can overtake the note of its attempt.
         first = AttemptNote(number=1, target=legs[0].target.name, reason="callback", started_at=row.accepted_at)
         note = row.attempts[-1] if row.attempts else first
@@ -103,5 +120,5 @@ class Tasks:
         return note, self.dispatcher.dispatch(plan, leg, min(plan.tool.attempt_timeout_ms / 1000, LONGEST_POLL_S))
 
     async def _end(self, plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault, note: AttemptNote) -> CallRow:
-        ending = await self.endings.of(plan, dispatch, heard, note)
-        return await self.outcomes.finish(plan, ending, heard_from_target=True)
+        outcome = await self.outcomes.of(plan, dispatch, heard, note)
+        return await self.states.finish(plan, outcome, heard_from_target=True)

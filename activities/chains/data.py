@@ -11,14 +11,16 @@ from temporalio import activity
 from activities.results.outcomes import OutcomeBuilder
 from agent_reach import Next, Status
 from core.base.vault import Vault
-from core.calls.recorder import Recorder
+from core.calls import lifecycle
+from core.calls.states import CallStates
 from core.chains import withheld
 from core.chains.expressions import steps_in
 from core.chains.report import Run
 from core.chains.scope import Scope, Views
 from core.chains.withheld import Withheld
 from core.messages.chain import ChainEnd, Stop
-from core.messages.plan import Outcome, Plan
+from core.messages.outcome import Outcome
+from core.messages.plan import Plan
 from core.policy.sizes import size_up_to
 from core.store import calls, chains
 from core.store.calls import CallRow
@@ -32,12 +34,12 @@ MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 class ChainData:
     store: Store
     vault: Vault
-    outcomes: Recorder
-    endings: OutcomeBuilder
+    states: CallStates
+    outcomes: OutcomeBuilder
 
     async def scope(self, plan: Plan, names: Collection[str]) -> Scope:
         """Only the named steps are read. One that has no data is left out, and so counts as missing."""
-        run = Run(await self.outcomes.row(plan.id), {})
+        run = Run(await self.states.row(plan.id), {})
         wanted = {step.id: index for index, step in enumerate(run.outline.steps) if step.id in names}
         ids = [slot.call_id(plan.id) for index in wanted.values() for slot in run.slots(index)]
         if ids:
@@ -67,21 +69,24 @@ class ChainData:
 
     @activity.defn(name="end_chain")
     async def end_chain(self, end: ChainEnd) -> Status:
-        plan = end.plan
+        if (plan := await self.states.plan(end.chain_id)) is None:
+            return await self.states.status(end.chain_id)
         children = await self.store.read(lambda connection: chains.children(connection, plan.id))
-        run = Run(await self.outcomes.row(plan.id), children)
-        ending = _failure(run, end.stop) if end.stop else await self._success(plan, run)
+        run = Run(await self.states.row(plan.id), children)
+        outcome = _failure(run, end.stop) if end.stop else await self._success(plan, run)
 
         def close(connection: Connection, row: CallRow) -> CallRow:
             if not row.is_open:
                 return row
             chains.forget_unmasked(connection, row.id)
-            if ending.needs_human and ending.status != Status.OUTCOME_UNKNOWN and ending.error:
-                add_event(connection, calls.call_event(row, "chain.not_undone", f"{row.tool}: {ending.error.message}"))
-            return calls.end(connection, row, ending.model_copy(update={"warnings": plan.warnings + ending.warnings}))
+            if outcome.needs_human and outcome.status != Status.OUTCOME_UNKNOWN and outcome.error:
+                add_event(connection, calls.call_event(row, "chain.not_undone", f"{row.tool}: {outcome.error.message}"))
+            return lifecycle.end(
+                connection, row, outcome.model_copy(update={"warnings": plan.warnings + outcome.warnings})
+            )
 
-        await self.outcomes.outdate_cache(plan)
-        return Status((await self.outcomes.change(plan.id, close, plan)).status)
+        await self.states.outdate_cache(plan)
+        return Status((await self.states.change(plan.id, close, plan)).status)
 
     async def _success(self, plan: Plan, run: Run) -> Outcome:
         assert plan.chain is not None
@@ -101,18 +106,18 @@ class ChainData:
         too_large = await asyncio.to_thread(size_up_to, data, MAX_OUTPUT_BYTES) > MAX_OUTPUT_BYTES
         if too_large:
             data, warnings = None, [*warnings, f"The output has over {MAX_OUTPUT_BYTES} bytes. Read the steps instead."]
-        ending = await self.endings.of_chain(plan, data)
+        outcome = await self.outcomes.of_chain(plan, data)
         if (
             not plan.shaping.masks
-            and not ending.truncated
+            and not outcome.truncated
             and all(it.shaken == it.shown for it in scope.steps.values())
         ):
-            ending = ending.model_copy(
+            outcome = outcome.model_copy(
                 update={"withheld": self.vault.seal(Withheld().model_dump_json().encode()).hex()}
             )
-        cut = too_large or ending.truncated or any(row.answer().truncated for _, row, _ in run.made())
-        update = {"warnings": (*warnings, *ending.warnings), "truncated": cut, "needs_human": bool(run.unknown())}
-        return ending.model_copy(update=update)
+        cut = too_large or outcome.truncated or any(row.answer().truncated for _, row, _ in run.made())
+        update = {"warnings": (*warnings, *outcome.warnings), "truncated": cut, "needs_human": bool(run.unknown())}
+        return outcome.model_copy(update=update)
 
 
 def _failure(run: Run, stop: Stop) -> Outcome:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from core.base.token_counts import count_tokens
 from core.base.variables import MissingVariable, Variables
 from core.discovery.text import cjk_share, terms
-from core.messages.policy import Summarizer, TextBudget
+from core.messages.policy import PlannedSummarizer, TextBudget
 
 log = structlog.get_logger()
 
@@ -55,7 +55,7 @@ class Compressor:
             await self._client.aclose()
 
     async def compress(
-        self, data: Any, query: str, budget: TextBudget, summarizer: Summarizer | None
+        self, data: Any, query: str, budget: TextBudget, summarizer: PlannedSummarizer | None
     ) -> tuple[Any, str | None]:
         """The data, and a note if it changed. Both `data` and `query` must be masked already."""
         texts, before = await asyncio.to_thread(_long_texts, data)
@@ -97,7 +97,9 @@ class Compressor:
         weight = max(_DENSE_WEIGHT * (1 - cjk_share(query)), 0.05)
         return weight * dense / max(float(dense.max()), 1e-9) + (1 - weight) * lexical
 
-    async def _summarize(self, texts: list[str], query: str, tokens: int, summarizer: Summarizer) -> list[str] | None:
+    async def _summarize(
+        self, texts: list[str], query: str, tokens: int, summarizer: PlannedSummarizer
+    ) -> list[str] | None:
         longest = sorted(range(len(texts)), key=lambda index: -len(texts[index]))[:MAX_SUMMARIES]
         wanted = [index for index in longest if texts[index] != GAP]
         share = max(tokens // max(len(wanted), 1), 1)
@@ -107,7 +109,7 @@ class Compressor:
             return None
         return [summaries.get(index) or GAP for index in range(len(texts))]
 
-    async def _ask(self, text: str, query: str, tokens: int, summarizer: Summarizer) -> str | None:
+    async def _ask(self, text: str, query: str, tokens: int, summarizer: PlannedSummarizer) -> str | None:
         self._client = self._client or httpx.AsyncClient(timeout=None)
         variables = Variables()
         messages = [

@@ -11,7 +11,8 @@ from activities.results.shaping import Shaper
 from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Refused, Status
 from core.base.vault import Vault
 from core.chains.withheld import compare
-from core.messages.plan import AttemptNote, Outcome, Plan
+from core.messages.outcome import AttemptNote, Outcome
+from core.messages.plan import Plan
 from core.policy.cache import ResultCache
 
 log = structlog.get_logger()
@@ -89,16 +90,16 @@ class OutcomeBuilder:
         )
 
     async def _success(self, plan: Plan, dispatch: Dispatch, reply: Reply, note: AttemptNote) -> Outcome:
-        ending = (await self._shape(plan, reply, dispatch.variables.secrets)).model_copy(update={"attempt": note})
+        outcome = (await self._shape(plan, reply, dispatch.variables.secrets)).model_copy(update={"attempt": note})
         # A cut result is not cached, since its pages belong to this call alone.
-        if plan.cache and plan.tool.cache and ending.overflow is None and not reply.attachments:
+        if plan.cache and plan.tool.cache and outcome.overflow is None and not reply.attachments:
             await self._cache.put(
                 plan.tool.name,
                 plan.cache.key,
                 plan.tool.cache,
                 plan.cache.generation,
-                ending.data,
-                truncated=ending.truncated,
-                warnings=ending.warnings,
+                outcome.data,
+                truncated=outcome.truncated,
+                warnings=outcome.warnings,
             )
-        return ending
+        return outcome

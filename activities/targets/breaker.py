@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from redis import RedisError
 from redis.asyncio import Redis
 
+from core.base.redis_keys import key_in
 from core.catalog.targets import Target
 from core.messages.event import Event, Notify
 
@@ -94,7 +95,7 @@ class Breakers:
 
     async def open_among(self, targets: Iterable[Target]) -> set[str]:
         """The names of those whose breaker is open or half open."""
-        keys = {target.name: f"reach:breaker:{target_key(target)}" for target in targets}
+        keys = {target.name: key_in(self._redis, f"breaker:{target_key(target)}") for target in targets}
         states = await self._redis.mget(keys.values()) if keys else []
         return {name for name, state in zip(keys, states, strict=True) if state and b'"opened"' in state}
 
@@ -104,7 +105,7 @@ class Breakers:
         times = (max(2, round(seconds * 1000)) for seconds in (rule.window_s, rule.open_s, timeout_s + 1))
         try:
             wait_ms, raw_change, opened = await self._script(
-                [f"reach:breaker:{key}"], [operation, self._unreported.pop(key, 0), *limits, *times]
+                [key_in(self._redis, f"breaker:{key}")], [operation, self._unreported.pop(key, 0), *limits, *times]
             )
         except (RedisError, OSError):
             wait_ms, raw_change, opened = 0, b"", 0

@@ -9,6 +9,7 @@ from activities.targets.health import Health
 from activities.targets.routing import Router
 from agent_reach import NeverSent
 from core.base.variables import MissingVariable, Variables
+from core.calls.plans import route_of
 from core.catalog.targets import Leg, Target
 from core.messages.plan import Plan
 
@@ -58,10 +59,11 @@ class Targets:
         self._busy[choice.leg.target.name] -= 1
 
     def _candidates(self, plan: Plan, tried: set[str], pinned: str | None) -> list[tuple[Leg, str]]:
+        route = route_of(plan)
         if pinned:
-            return [(leg, "it may have received the write") for leg in plan.route.legs if leg.target.name == pinned][:1]
-        down = {leg.target.name for leg in plan.route.legs if self.health.is_down(leg.target)}
-        ordered = self.router.order(plan.route, plan.call, avoid=tried | down)
+            return [(leg, "it may have received the write") for leg in route.legs if leg.target.name == pinned][:1]
+        down = {leg.target.name for leg in route.legs if self.health.is_down(leg.target)}
+        ordered = self.router.order(route, plan.call, avoid=tried | down)
         # A target that is down comes last, not never: its health check may be wrong.
         return sorted(ordered, key=lambda candidate: candidate[0].target.name in down)
 

@@ -32,7 +32,8 @@ async def health(gateway: TheGateway) -> Alive:
 async def ready(gateway: TheGateway) -> dict[str, str]:
     """200 once calls and discovery can be served."""
     if down := await gateway.parts_down():
-        raise Unavailable(f"Not ready: {', '.join(down)}.")
+        store = " The store cannot be written." if "database" in down else ""
+        raise Unavailable(f"Not ready: {', '.join(down)}.{store}")
     return {"status": "ready"}
 
 

@@ -8,6 +8,7 @@ from redis import RedisError
 from app.runtime.gateway import Gateway
 from core.auth.identity import Caller
 from core.base.errors import Unavailable
+from core.base.redis_keys import key_in
 
 KEY_LIFE_S = 12 * 3600
 # The provider is not asked again meanwhile, so this is how long a person whom it has removed stays in.
@@ -48,7 +49,7 @@ class SignIns:
         return await self.gateway.keys.caller_with_key(caller.key_id) if caller.key_id else caller
 
     def _name(self, kind: str, token: str) -> str:
-        return f"reach:console:{self.gateway.vault.digest(kind, token)}"
+        return key_in(self.gateway.redis, f"console:{self.gateway.vault.digest(kind, token)}")
 
     async def _redis(self, *command: str | bytes | int) -> bytes | None:
         try:

@@ -98,6 +98,7 @@ For the user: 所代表的用户
 Asked at: 申请时间
 Policy: 策略
 This is your own request. Someone else with the role {roles} must decide.: 这是你自己的申请，须由其他具有 {roles} 角色的人审批。
+You have approved. Someone else with the role {roles} must approve too.: 你已批准，还须其他具有 {roles} 角色的人批准。
 It waits for someone with the role {roles} in the tenant {tenant}.: 正在等待租户 {tenant} 中具有 {roles} 角色的人审批。
 Comment: 备注
 Optional. The caller is told why you reject.: 选填。驳回理由会告知调用方。

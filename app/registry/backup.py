@@ -23,10 +23,12 @@ from agent_reach import Next, Status
 from agent_reach.results import OPEN_STATUSES
 from app.embedded.lock import hold_data_folder
 from core.base.errors import SetupError
-from core.base.model import Frozen
+from core.base.model import Frozen, Message
 from core.base.settings import Settings
 from core.base.vault import Vault
-from core.messages.plan import Outcome, Plan
+from core.calls import lifecycle
+from core.calls.plans import seal, unseal
+from core.messages.outcome import Outcome
 from core.store import calls, tables
 from core.store.actions import record_action
 from core.store.opening import SECRET_FILE, open_store, open_vault
@@ -37,7 +39,7 @@ _STAGING = ".restoring"
 _HARMLESS = ("run", "lost+found", _STAGING)
 
 
-class Manifest(Frozen):
+class Manifest(Message):
     format: Literal[1] = 1
     taken_at: datetime
 
@@ -159,19 +161,17 @@ def _hold_back(connection: Connection, vault: Vault, taken_at: datetime) -> Rest
     held, pending = [], 0
     for row in calls.rows_of(connection, select(tables.calls).where(tables.calls.c.status.in_(OPEN_STATUSES))):
         if row.status == Status.PENDING_APPROVAL and row.plan:
-            plan = Plan.model_validate_json(vault.unseal(row.plan))
+            plan = unseal(vault, row.plan)
             warning = f"{since}. This call may have been approved and run after that."
             warning += " Its chain will not go on, so it runs alone." if row.parent_id else ""
             plan = plan.model_copy(update={"warnings": (*plan.warnings, warning)})
-            sealed = vault.seal(plan.model_dump_json(exclude_defaults=True).encode())
-            calls.update(connection, row.id, plan=sealed, started=False, wake_pending=False)
+            lifecycle.restore_waiting(connection, row, seal(vault, plan))
             pending += 1
         elif row.is_write:
-            # Whatever the row says, it may have been sent a moment after the backup.
-            calls.end(connection, calls.change(connection, row, sends=max(row.sends, 1)), unknown, wake_pending=False)
+            lifecycle.restore_running(connection, row, unknown)
             held.append(Held(invocation_id=row.id, tool=row.tool, tenant=row.tenant, caller=row.caller))
         else:
-            calls.end(connection, row, lost, wake_pending=False)
+            lifecycle.restore_running(connection, row, lost)
     # The task queue is named after it, so a Temporal that outlived the old folder finds no worker for its workflows.
     connection.execute(tables.meta.delete().where(tables.meta.c.name == "id"))
     detail = {"held": len(held), "pending_approvals": pending}

@@ -6,15 +6,20 @@ from dataclasses import dataclass
 from sqlalchemy import Connection
 
 from activities.adapters.base import Adapter, Dispatch, Reply
-from agent_reach import NeverSent, OutcomeUnknown, Status
+from agent_reach import NeverSent, OutcomeUnknown
 from app.runtime.launcher import Launcher
 from core.auth.identity import Caller
+from core.auth.keys import Keys
 from core.base.background import Background
 from core.base.errors import ReachError
-from core.calls.admission import Admission
+from core.base.vault import Vault
+from core.calls import lifecycle
+from core.calls.checks import check_credential
 from core.calls.planning import draft_row
+from core.calls.plans import seal
+from core.catalog.live import LiveCatalog
 from core.registry.diff import Version
-from core.registry.requests import EXPIRY_S, ChangeRequest, plan_for
+from core.registry.requests import ChangeRequest, plan_for
 from core.registry.versions import Versions
 from core.store import approvals, calls, registry
 from core.store.database import Store, StoreDown
@@ -29,7 +34,9 @@ def authorship(request: ChangeRequest, caller: Caller) -> Authorship:
 
 @dataclass(frozen=True)
 class Review:
-    admission: Admission
+    live: LiveCatalog
+    store: Store
+    vault: Vault
     launcher: Launcher
     versions: Versions
     background: Background
@@ -37,24 +44,23 @@ class Review:
 
     async def open(self, request: ChangeRequest, new: Version, caller: Caller) -> str:
         """The id of its call. Asking again while it waits gives the same one."""
-        plan, vault = plan_for(request, caller, self.role), self.admission.vault
-        row = draft_row(self.admission.live.current, plan.call)
-        row.status, row.deadline = Status.PENDING_APPROVAL, row.accepted_at + EXPIRY_S
-        row.arguments, row.plan = plan.call.arguments, vault.seal(plan.model_dump_json(exclude_defaults=True).encode())
-        row.join_digest = vault.digest(row.tenant, row.caller, row.tool, row.arguments)
+        plan = plan_for(request, caller, self.role)
+        row = lifecycle.opened(draft_row(self.live.current, plan.call), plan, seal(self.vault, plan))
+        row.arguments = plan.call.arguments
+        row.join_digest = self.vault.digest(row.tenant, row.caller, row.tool, row.arguments)
         sealed = await self.versions.seal(new.bundle)
 
         def accept(connection: Connection) -> str:
-            while not calls.insert(connection, row):
+            while not lifecycle.accept(connection, row):
                 if (earlier := calls.find_earlier(connection, row)) and earlier.is_open:
                     return earlier.id
                 if earlier:
-                    calls.update(connection, earlier.id, join_digest=None)
+                    lifecycle.stop_joining(connection, earlier.id)
             registry.add_bundle(connection, new.id, sealed)
             approvals.request_approval(connection, row, [self.role])
             return row.id
 
-        call_id = await self.admission.store.write(accept)
+        call_id = await self.store.write(accept)
         if call_id == row.id:
             self.background.spawn(self.launcher.start(plan))
         return call_id
@@ -63,8 +69,11 @@ class Review:
 class Publisher(Adapter):
     """Serves the call that a change request is."""
 
-    def __init__(self, store: Store, publish: Callable[[ChangeRequest, Caller, Authorship], Awaitable[Publication]]):
+    def __init__(
+        self, store: Store, keys: Keys, publish: Callable[[ChangeRequest, Caller, Authorship], Awaitable[Publication]]
+    ):
         self._store = store
+        self._keys = keys
         self._publish = publish
 
     async def send(self, dispatch: Dispatch) -> Reply:
@@ -80,7 +89,7 @@ class Publisher(Adapter):
         approved = {"approved_by": verdicts[0].decided_by, "invocation_id": call.invocation_id}
         author = authorship(request, call.subject.caller).model_copy(update=approved)
         try:
-            return await self._publish(request, call.subject.caller, author)
+            return await self._publish(request, await check_credential(call, self._keys), author)
         except StoreDown:
             raise
         except ReachError as refusal:

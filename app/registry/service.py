@@ -15,12 +15,14 @@ from app.registry.review import Publisher, Review, authorship
 from app.registry.sync import Follower, Recorder
 from app.runtime.launcher import Launcher
 from core.auth.identity import Caller
+from core.auth.keys import Keys
 from core.base.background import Background
 from core.base.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from core.base.paging import Page
 from core.base.settings import Settings
-from core.calls.admission import Admission
+from core.base.vault import Vault
 from core.catalog.bundle import Bundle, Sources
+from core.catalog.live import LiveCatalog
 from core.catalog.problems import Problem
 from core.catalog.teams import Team
 from core.registry.diff import Diff, Version, compare
@@ -28,21 +30,29 @@ from core.registry.requests import PUBLISH, ChangeRequest
 from core.registry.versions import StaleBase, Versions
 from core.store import registry
 from core.store.actions import record_action
-from core.store.database import StoreDown
+from core.store.database import Store, StoreDown
 from core.store.registry import EMPTY, Authorship, Publication, changes, publications
 
 
 class Registry:
     def __init__(
-        self, settings: Settings, admission: Admission, launcher: Launcher, adapters: Adapters, background: Background
+        self,
+        settings: Settings,
+        live: LiveCatalog,
+        store: Store,
+        vault: Vault,
+        keys: Keys,
+        launcher: Launcher,
+        adapters: Adapters,
+        background: Background,
     ) -> None:
-        self._settings, self._store, self._live = settings, admission.store, admission.live
+        self._settings, self._store, self._live = settings, store, live
         self.watched = Sources.from_settings(settings).watched
-        self.versions = Versions(admission.store, admission.vault, admission.live)
-        self._sync = (Recorder if self.watched else Follower)(admission.live, self.versions, background)
+        self.versions = Versions(store, vault, live)
+        self._sync = (Recorder if self.watched else Follower)(live, self.versions, background)
         self._dry_run = DryRun(adapters)
-        self._review = Review(admission, launcher, self.versions, background, settings.review_role)
-        adapters.add(PUBLISH, Publisher(admission.store, self._publish_approved))
+        self._review = Review(live, store, vault, launcher, self.versions, background, settings.review_role)
+        adapters.add(PUBLISH, Publisher(store, keys, self._publish_approved))
 
     async def start(self) -> None:
         """Before any worker, scheduler or notifier: an empty catalog would fail approved calls and delete schedules."""

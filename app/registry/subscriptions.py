@@ -16,8 +16,9 @@ from core.base.paging import Page
 from core.catalog.majors import major_of, name_of, split_major
 from core.policy.access import visible_tools
 from core.registry.pins import Pins, versions_of
-from core.store.database import Store, upsert
+from core.store.database import Store
 from core.store.registry import notices, subscriptions
+from core.store.tables import upsert
 
 
 class SubscribeRequest(Frozen):

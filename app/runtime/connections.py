@@ -19,6 +19,7 @@ from temporalio.converter import DataConverter, DefaultFailureConverterWithEncod
 from temporalio.service import TLSConfig
 
 from core.base.errors import SetupError
+from core.base.redis_keys import DeploymentRedis
 from core.base.settings import Settings
 from core.base.vault import Vault
 
@@ -126,7 +127,7 @@ class _WatchedPool(BlockingConnectionPool):
         await super().disconnect(inuse_connections)
 
 
-def connect_redis(address: str) -> Redis:
+def connect_redis(address: str, deployment: str | None = None) -> Redis:
     try:
         pool = _WatchedPool.from_url(
             address if "://" in address else f"redis://{address}",
@@ -139,4 +140,6 @@ def connect_redis(address: str) -> Redis:
         )
     except ValueError:
         raise SetupError("The Redis address is neither host:port nor a redis://, rediss:// or unix:// URL.") from None
-    return Redis.from_pool(pool)
+    redis = DeploymentRedis(connection_pool=pool)
+    redis.auto_close_connection_pool, redis.deployment = True, deployment
+    return redis

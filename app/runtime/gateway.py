@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator
 from functools import lru_cache
 
 from redis import RedisError
-from sqlalchemy import select
 
 from activities.adapters.mcp.watch import McpWatch
 from activities.adapters.pool import Adapters
+from activities.calls.approval import ApprovalGate
 from activities.calls.attempt import Attempts
 from activities.calls.dispatch import Dispatcher
-from activities.calls.fallback import Recording
+from activities.calls.fallback import Fallbacks
 from activities.calls.schedules import Scheduled
 from activities.calls.tasks import Tasks
 from activities.chains.data import ChainData
@@ -20,6 +20,7 @@ from activities.chains.steps import ChainSteps
 from activities.notifications.webhooks import Webhooks
 from activities.results.outcomes import OutcomeBuilder
 from activities.results.shaping import Shaper
+from activities.targets.blame import Stalls
 from activities.targets.breaker import Breakers
 from activities.targets.health import Health
 from activities.targets.selection import Targets
@@ -27,10 +28,11 @@ from app.jobs.notifier import DISPATCH_S, Notifier
 from app.jobs.retention import SWEEP_S as RETENTION_S
 from app.jobs.retention import Retention
 from app.jobs.scheduler import Scheduler
+from app.jobs.sweep import SWEEP_S, Sweep
 from app.registry.service import Registry
 from app.registry.subscriptions import Subscriptions
 from app.runtime.infrastructure import Infrastructure
-from app.runtime.launcher import SWEEP_S, Launcher
+from app.runtime.launcher import Launcher
 from app.runtime.worker import activities_of, running_worker
 from app.services.approvals import Approvals
 from app.services.calls import Calls
@@ -48,14 +50,15 @@ from core.auth.oidc import Oidc
 from core.auth.switches import REFRESH_S, Switches
 from core.base.background import Background
 from core.base.errors import Unauthenticated
+from core.base.redis_keys import key_in
 from core.base.settings import Settings
 from core.calls.admission import Admission
 from core.calls.cancelling import Cancelling
 from core.calls.duplicates import Duplicates
 from core.calls.planning import Planner
 from core.calls.progress import Progress
-from core.calls.recorder import Recorder
 from core.calls.shared_reads import SharedReads
+from core.calls.states import CallStates
 from core.catalog import watch
 from core.catalog.bundle import Sources
 from core.catalog.live import LiveCatalog
@@ -68,7 +71,6 @@ from core.policy.cache import ResultCache
 from core.policy.quotas import Quotas
 from core.registry.pins import REFRESH_S as PINS_S
 from core.registry.pins import Pins
-from core.store.database import StoreDown
 from core.store.events import add_event
 
 
@@ -89,42 +91,55 @@ class Gateway:
         self.oidc = Oidc(settings) if settings.oidc_issuer else None
         self.switches = Switches(store)
         self.pins = Pins(store)
-        self.quotas = Quotas(redis, self.notify)
+        self.quotas = Quotas(redis, self.notify, inherits=infrastructure.inherits_quotas)
         self.cache = ResultCache(redis)
         self.discovery = Discovery(settings, redis, store, self.notify)
-        self.progress = Progress(redis, f"reach:ended:{infrastructure.task_queue}", settings.max_calls)
-        self.outcomes = outcomes = Recorder(store, vault, self.progress, self.quotas, self.cache)
+        self.progress = Progress(redis, key_in(redis, "ended"), settings.max_calls)
+        self.states = states = CallStates(store, vault, self.progress, self.quotas, self.cache)
         self.admission = Admission(
             live=live,
             store=store,
             vault=vault,
             planner=Planner(settings, self.switches),
             duplicates=Duplicates(store, vault, settings.join_window_s),
-            reads=SharedReads(self.cache, self.progress, outcomes),
+            reads=SharedReads(self.cache, self.progress, states),
             quotas=self.quotas,
             progress=self.progress,
-            outcomes=outcomes,
+            states=states,
             pins=self.pins,
         )
-        self.launcher = Launcher(infrastructure.temporal, infrastructure.task_queue, store, outcomes, self.progress)
+        self.launcher = Launcher(infrastructure.temporal, infrastructure.task_queue, store, self.progress)
 
         self.adapters = Adapters(self.sources.adapters_folder)
-        self.registry = Registry(settings, self.admission, self.launcher, self.adapters, background)
+        self.registry = Registry(settings, live, store, vault, self.keys, self.launcher, self.adapters, background)
         self.mcp_watch = McpWatch(live, self.adapters, background, self.notify)
         self.targets = Targets(Health(live, self.adapters, background), Breakers(redis, self.notify))
         self._shaper = Shaper(vault.key_for("trimming"), self._embed)
-        endings = OutcomeBuilder(self._shaper, self.cache, vault)
+        self._stalls = Stalls()
+        outcomes = OutcomeBuilder(self._shaper, self.cache, vault)
         dispatcher = Dispatcher(vault, settings.public_url)
-        self.tasks = Tasks(store, outcomes, self.adapters, dispatcher, endings)
-        cancelling = Cancelling(store, outcomes)
-        chain_data = ChainData(store, vault, outcomes, endings)
+        self.tasks = Tasks(store, states, self.adapters, dispatcher, outcomes)
+        cancelling = Cancelling(store, states)
+        self._sweep = Sweep(store, states, cancelling, self.progress, self.launcher)
+        chain_data = ChainData(store, vault, states, outcomes)
         self._activities = activities_of(
-            Attempts(store, outcomes, self.switches, self.targets, self.adapters, dispatcher, endings, background),
-            Recording(self.admission, outcomes, self.keys, self.switches, self.cache),
-            ChainSteps(self.admission, cancelling, chain_data, self.keys),
+            Attempts(
+                store,
+                states,
+                self.switches,
+                self.targets,
+                self.adapters,
+                dispatcher,
+                outcomes,
+                self._stalls,
+                background,
+            ),
+            ApprovalGate(live, states, self.keys, self.switches, self.quotas),
+            Fallbacks(self.admission, states, self.cache),
+            ChainSteps(store, self.admission, states, cancelling, chain_data, self.keys),
             chain_data,
             self.tasks,
-            Scheduled(self.admission, self.keys, self.notify),
+            Scheduled(live, self.admission, states, self.keys, self.notify),
             Webhooks(live, settings.public_url),
         )
 
@@ -140,14 +155,23 @@ class Gateway:
             self.discovery.standings,
             self.tools.held,
         )
-        self.calls = Calls(self.admission, outcomes, cancelling, self.launcher, background)
-        self.chains = Chains(live, store, self.calls)
-        self.approvals = Approvals(live, store, outcomes, self.launcher, background, self.registry.versions)
+        self.calls = Calls(live, store, self.admission, states, cancelling, self.launcher, background)
+        self.chains = Chains(live, store, self.admission, self.calls)
+        self.approvals = Approvals(
+            live,
+            store,
+            states,
+            self.switches,
+            self.launcher,
+            background,
+            self.registry.versions,
+            settings.oidc_subject_claim,
+        )
         self.records = Records(live, store)
         self.sessions = Sessions(self.records)
         self.stats = Stats(store)
         self.telemetry = Telemetry(settings, redis, Gauges(live, store, self.targets, self.quotas))
-        outcomes.observers.append(self.telemetry.observe)
+        states.observers.append(self.telemetry.observe)
 
     @contextlib.asynccontextmanager
     async def run(self, *, front_door: bool) -> AsyncIterator[None]:
@@ -169,6 +193,8 @@ class Gateway:
             await self.registry.start()
             await self._follow_catalog(front_door)
             self.background.every(REFRESH_S, self.switches.refresh)
+            self.background.spawn(self._stalls.watch())
+            self.background.spawn(self.quotas.inherit())
             self.background.every(0.1, self.targets.health.check_due)
             self.background.every(0.5, self.launcher.check_temporal)
             self.background.every(0.5, self.progress.listen)
@@ -176,7 +202,7 @@ class Gateway:
             await stack.enter_async_context(
                 running_worker(launcher.client, launcher.task_queue, self._activities, self.settings)
             )
-            self.background.every(SWEEP_S, launcher.sweep)
+            self.background.every(SWEEP_S, self._sweep.run)
             self.background.every(DISPATCH_S, Notifier(self.live, self.store, launcher, self.progress).dispatch)
             self.background.every(0.25, self.mcp_watch.check)
             self.background.every(RETENTION_S, Retention(self.store, self.settings).sweep)
@@ -212,10 +238,7 @@ class Gateway:
             "temporal": not self.progress.temporal_up,
             "discovery": not self.discovery.ready,
         }
-        try:
-            await self.store.read(lambda connection: connection.scalar(select(1)))
-        except StoreDown:
-            down["database"] = True
+        down["database"] = not await self.store.is_writable()
         try:
             await self.redis.ping()
         except (RedisError, OSError):

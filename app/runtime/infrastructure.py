@@ -23,6 +23,8 @@ class Infrastructure:
     redis: Redis
     temporal: Client
     task_queue: str
+    # The store is of format 1 by origin, which counted quotas under keys that name no deployment.
+    inherits_quotas: bool = False
 
 
 @contextlib.asynccontextmanager
@@ -30,8 +32,10 @@ async def open_infrastructure(settings: Settings) -> AsyncIterator[Infrastructur
     async with contextlib.AsyncExitStack() as stack:
         store = await stack.enter_async_context(open_store(settings))
         vault = await open_vault(store, settings)
+        deployment = await settled_value(store, "id", secrets.token_hex(4))
+        inherits_quotas = await settled_value(store, "inherits_quotas", "no") == "yes"
         # A worker can finish only the calls of its own store, so two stores on one Temporal must not share a queue.
-        task_queue = settings.task_queue or f"agent-reach-{await settled_value(store, 'id', secrets.token_hex(4))}"
+        task_queue = settings.task_queue or f"agent-reach-{deployment}"
         temporal_addr = settings.temporal_addr
         redis_addr = settings.redis_addr.get_secret_value() if settings.redis_addr else None
         if not (temporal_addr and redis_addr):
@@ -39,8 +43,13 @@ async def open_infrastructure(settings: Settings) -> AsyncIterator[Infrastructur
                 embedded_servers(settings.data, temporal=not temporal_addr, redis=not redis_addr)
             )
             temporal_addr, redis_addr = temporal_addr or embedded.temporal_addr, redis_addr or embedded.redis_url
-        redis = connect_redis(str(redis_addr))
+        redis = connect_redis(str(redis_addr), deployment)
         stack.push_async_callback(redis.aclose)
         yield Infrastructure(
-            store, vault, redis, await connect_temporal(str(temporal_addr), settings, vault), task_queue
+            store,
+            vault,
+            redis,
+            await connect_temporal(str(temporal_addr), settings, vault),
+            task_queue,
+            inherits_quotas,
         )

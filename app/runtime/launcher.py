@@ -1,25 +1,20 @@
-"""Keeping Temporal in step with the store: every accepted call gets its workflow, and every decision reaches it."""
+"""What the gateway asks of Temporal: to start a workflow once, to wake one, and whether it is there."""
 
 import asyncio
 import contextlib
-import time
 from datetime import timedelta
 from typing import Any
 
 import structlog
-from sqlalchemy import Connection
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from agent_reach import Next, Status
 from app.runtime.pacing import Pacing
+from core.calls import lifecycle
 from core.calls.progress import Progress
-from core.calls.recorder import Recorder
-from core.messages.plan import EXPIRED, Outcome, Plan, out_of_budget
-from core.store import calls, sweep
-from core.store.calls import CallRow
+from core.messages.plan import Plan, PlanSummary
 from core.store.database import Store
 from workflows.approval import WAKE
 from workflows.common import TASK_TIMEOUT
@@ -27,21 +22,15 @@ from workflows.common import TASK_TIMEOUT
 log = structlog.get_logger()
 RPC_TIMEOUT = timedelta(seconds=3)
 START_TIMEOUT = timedelta(seconds=15)
-SWEEP_S = 1.0
 _MISSES_TO_GO_DOWN = 2
-_CHAIN_LOOK_S = 60
-_CHAIN_LOST = Outcome.failure(
-    "workflow_lost", "The chain's workflow is gone, and nothing was undone.", Next.ASK_HUMAN, Status.OUTCOME_UNKNOWN
-)
 
 
 class Launcher:
-    def __init__(self, client: Client, task_queue: str, store: Store, outcomes: Recorder, progress: Progress) -> None:
+    def __init__(self, client: Client, task_queue: str, store: Store, progress: Progress) -> None:
         self._pacing = Pacing()
         self.client = self._pacing.watch(client)
         self.task_queue = task_queue
         self._store = store
-        self._outcomes = outcomes
         self._progress = progress
         self._misses = 0
 
@@ -84,7 +73,7 @@ class Launcher:
         return True
 
     async def start(self, plan: Plan) -> bool:
-        started = await self.start_once(plan.workflow, plan, plan.id)
+        started = await self.start_once(plan.workflow, PlanSummary.of(plan), plan.id)
         if not started:
             self._progress.release(plan.id)
         return started
@@ -97,8 +86,8 @@ class Launcher:
             if error.status != RPCStatusCode.NOT_FOUND:
                 return
             # It has ended, has yet to start, or was lost. One that starts now reads the row first.
-            await self._store.write(lambda connection: sweep.doubt_start(connection, call_id))
-        await self._store.write(lambda connection: calls.update(connection, call_id, wake_pending=False))
+            await self._store.write(lambda connection: lifecycle.doubt_start(connection, call_id))
+        await self._store.write(lambda connection: lifecycle.note_wake(connection, call_id, pending=False))
 
     async def check_temporal(self) -> None:
         try:
@@ -108,54 +97,7 @@ class Launcher:
             self._misses += 1
         self._progress.temporal_up = self._misses < _MISSES_TO_GO_DOWN
 
-    async def sweep(self) -> None:
-        held = self._progress.held()
-
-        def look(connection: Connection) -> tuple[list[CallRow], list[str], list[str], list[str]]:
-            ended = sweep.not_running(connection, held)
-            return sweep.overdue(connection), sweep.unstarted(connection), sweep.unwoken(connection), ended
-
-        overdue, unstarted, unwoken, ended = await self._store.read(look)
-        # Another process ended these, and its word did not come through Redis.
-        for call_id in ended:
-            self._progress.wake(call_id)
-        chores = [self._close(row) for row in overdue]
-        if self._progress.temporal_up:
-            orphans = [call_id for call_id in unstarted if not self._progress.holds(call_id)]
-            chores += [*map(self._adopt, orphans[:100]), *map(self.wake, unwoken)]
-        # One row that cannot be helped must not keep the others waiting for ever.
-        for outcome in await asyncio.gather(*chores, return_exceptions=True):
-            if isinstance(outcome, Exception):
-                raise outcome
-
-    async def _adopt(self, call_id: str) -> None:
-        row = await self._outcomes.row(call_id)
-        if row.is_open and (plan := self._outcomes.plan_of(row)) and await self.start(plan):
-            await self._store.write(lambda connection: calls.update(connection, call_id, started=True))
-
-    async def _close(self, seen: CallRow) -> None:
-        """End a call whose workflow did not: Temporal is down, has lost it, or someone terminated it."""
-        plan = self._outcomes.plan_of(seen)
-        if plan is None:
-            return
-        ending = EXPIRED if seen.status == Status.PENDING_APPROVAL else out_of_budget(plan.budget_ms)
-        if plan.chain and seen.status == Status.RUNNING:
-            # A chain has steps to undo, so only its workflow may end it while there is one.
-            if not seen.started or await self._may_be_running(seen.id):
-                later = time.time() + _CHAIN_LOOK_S
-                await self._store.write(lambda connection: calls.update(connection, seen.id, deadline=later))
-                return
-            ending = _CHAIN_LOST
-
-        def close(connection: Connection, row: CallRow) -> CallRow:
-            if not row.is_open or row.deadline != seen.deadline:
-                return row
-            return calls.end(connection, row, ending)
-
-        await self._outcomes.outdate_cache(plan)
-        await self._outcomes.change(seen.id, close, plan)
-
-    async def _may_be_running(self, workflow_id: str) -> bool:
+    async def may_be_running(self, workflow_id: str) -> bool:
         try:
             described = await self.client.get_workflow_handle(workflow_id).describe(rpc_timeout=RPC_TIMEOUT)
         except RPCError as error:

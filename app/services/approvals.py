@@ -5,29 +5,39 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from pydantic import Field
 from sqlalchemy import Connection
 
 from agent_reach import Next, Result, Status
 from app.runtime.launcher import Launcher
-from app.services.read_access import masks_for, owns, reader_masks
-from core.auth.identity import Caller
+from app.services.read_access import masks_for, reader_masks
+from core.auth.identity import Caller, person_of
+from core.auth.oidc import claim_in
+from core.auth.switches import Switches
 from core.base.background import Background
 from core.base.errors import AlreadyDecided, Forbidden, NotFound
 from core.base.model import Asked, Frozen
 from core.base.paging import Page
-from core.calls.recorder import Recorder
+from core.calls import lifecycle
 from core.calls.requests import Comment
+from core.calls.states import CallStates
 from core.catalog.live import LiveCatalog
-from core.messages.plan import Outcome
+from core.catalog.tools import Tool
+from core.messages.outcome import Outcome
+from core.messages.plan import Plan
+from core.policy import quorum
 from core.policy.masking import mask, strike
 from core.registry import requests
 from core.registry.diff import Diff
 from core.registry.versions import Versions
-from core.store import approvals, calls
+from core.store import approvals
 from core.store.actions import record_action
 from core.store.approvals import Verdict
 from core.store.calls import CallRow
 from core.store.database import Store
+
+# `party` is its caller, or the user for whom it was made.
+Part = Literal["may_decide", "has_decided", "party", "none"]
 
 
 class Decision(Asked):
@@ -51,6 +61,7 @@ class Approval(Frozen):
     requested_at: datetime
     expires_at: datetime | None
     verdicts: list[Verdict]
+    your_part: Part = Field(default="none", description="What its reader has to do with it.")
     warnings: tuple[str, ...] = ()
     # For a change request that is asked for by its id.
     diff: Diff | None = None
@@ -60,12 +71,18 @@ class Approval(Frozen):
 class Approvals:
     live: LiveCatalog
     store: Store
-    outcomes: Recorder
+    states: CallStates
+    switches: Switches
     launcher: Launcher
     background: Background
     versions: Versions
+    # The claim that identifies a person.
+    subject_claim: str = "sub"
 
     async def waiting(self, approver: Caller, *, cursor: str | None = None, limit: int = 50) -> Page[Approval]:
+        if not approver.is_admin:
+            self.switches.check(approver)
+
         def look(connection: Connection) -> list[tuple[CallRow, list[Verdict]]]:
             rows = approvals.waiting_for(connection, approver, after=cursor, limit=limit + 1)
             return [(row, approvals.verdicts(connection, row.id)) for row in rows]
@@ -76,7 +93,8 @@ class Approvals:
     async def inspect(self, approver: Caller, call_id: str) -> Approval:
         row, verdicts = await self._find(approver, call_id)
         if not approver.is_admin:
-            _roles_held(approver, row, verdicts)
+            self.switches.check(approver)
+            _require_role(approver, row, verdicts)
         view = self._view(approver, row, verdicts)
         if row.tool != requests.PUBLISH or not row.arguments:
             return view
@@ -85,47 +103,66 @@ class Approvals:
 
     async def decide(self, call_id: str, decision: Decision, *, by: Caller) -> Result:
         row, verdicts = await self._find(by, call_id)
-        if owns(by, row):
-            raise Forbidden("A caller may not decide on its own call.")
-        roles = _roles_held(by, row, verdicts)
+        # Not the copy alone: an approval given in the moment after the switch could not be taken back.
+        await self.switches.refresh()
+        self.switches.check(by)
+        if self._is_party(by, row, self.states.plan_of(row)):
+            raise Forbidden("Neither its caller nor the user for whom it was made may decide on a call.")
+        _require_role(by, row, verdicts)
 
         def decide(connection: Connection, row: CallRow) -> CallRow:
-            verdicts = approvals.verdicts(connection, row.id)
-            undecided = {verdict.role for verdict in verdicts if verdict.decision is None}
-            if row.status != Status.PENDING_APPROVAL or not roles & undecided:
-                raise AlreadyDecided(_what_happened(row, verdicts))
+            before = approvals.verdicts(connection, row.id)
+            if row.status != Status.PENDING_APPROVAL or not quorum.is_wanted(before, by):
+                raise AlreadyDecided(_what_happened(row, before))
             if (row.deadline or 0) <= time.time():
                 raise AlreadyDecided("This call has expired.")
-            approvals.record_verdict(connection, row.id, roles & undecided, by=by.id, **dict(decision))
+            verdicts = quorum.with_decision(before, by, decision.decision, decision.comment)
+            for verdict in set(verdicts).difference(before):
+                approvals.record_verdict(connection, row.id, verdict)
             action, detail = f"approval.{decision.decision}", {"tool": row.tool, "comment": decision.comment}
             record_action(connection, actor=by.id, action=action, subject=row.id, tenant=row.tenant, **detail)
             if decision.decision == "reject":
                 message = f"{by.id} rejected the call" + (f": {decision.comment}" if decision.comment else ".")
-                ending = Outcome.failure("rejected", message, Next.GIVE_UP, Status.REJECTED)
-                return calls.end(connection, row, ending, wake_pending=True)
-            if undecided - roles:
-                return row
-            # No deadline: the budget starts when the workflow hears of this, however long Temporal is down.
-            return calls.change(connection, row, status=Status.RUNNING, deadline=None, wake_pending=True)
+                outcome = Outcome.failure("rejected", message, Next.GIVE_UP, Status.REJECTED)
+                return lifecycle.end(connection, row, outcome, wake_pending=True)
+            return lifecycle.approve(connection, row) if all(verdict.decision for verdict in verdicts) else row
 
-        row = await self.outcomes.change(call_id, decide)
+        row = await self.states.change(call_id, decide)
         if row.wake_pending:
             self.background.spawn(self.launcher.wake(call_id))
         return row.answer()
 
     async def _find(self, approver: Caller, call_id: str) -> tuple[CallRow, list[Verdict]]:
-        row = await self.outcomes.row(call_id)
+        row = await self.states.row(call_id)
         verdicts = await self.store.read(lambda connection: approvals.verdicts(connection, call_id))
         if not verdicts or (row.tenant != approver.tenant and not approver.is_admin):
             raise NotFound("No such call.")
         return row, verdicts
 
+    def _is_party(self, approver: Caller, row: CallRow, plan: Plan | None) -> bool:
+        # By the claim too: the call may date from before that setting, or give its user by another id.
+        described = (plan.call.subject.user, plan.call.subject.caller.claims) if plan else ()
+        parties = (row.caller, row.user_id, *(claim_in(person, self.subject_claim) for person in described))
+        own = {person_of(str(name)) for name in (approver.id, approver.claims.get("sub")) if name}
+        return approver.tenant == row.tenant and any(person_of(str(name)) in own for name in parties if name)
+
+    def _part(self, approver: Caller, row: CallRow, plan: Plan | None, verdicts: list[Verdict]) -> Part:
+        if approver.tenant != row.tenant:
+            return "none"
+        if self._is_party(approver, row, plan):
+            return "party"
+        if row.status == Status.PENDING_APPROVAL and quorum.is_wanted(verdicts, approver):
+            return "may_decide"
+        return "has_decided" if quorum.has_decided(verdicts, approver) else "none"
+
     def _view(self, approver: Caller, row: CallRow, verdicts: list[Verdict]) -> Approval:
-        catalog, plan = self.live.current, self.outcomes.plan_of(row)
+        catalog, plan = self.live.current, self.states.plan_of(row)
         tool = requests.TOOL if row.tool == requests.PUBLISH else catalog.tools.get(row.tool)
         if plan:
             # The very arguments that will be sent, under the approver's masks and not the caller's.
-            masks = masks_for(catalog, approver, tool or plan.tool, plan.call.arguments)
+            masks = masks_for(
+                catalog, approver, tool or Tool.model_validate(plan.tool, from_attributes=True), plan.call.arguments
+            )
             # What a chain passes on unmasked stays between its steps.
             sent = strike(plan.call.shown_arguments or plan.call.arguments, plan.call.hidden)
             arguments, user = mask(sent, masks), mask(plan.call.subject.user, masks)
@@ -142,19 +179,20 @@ class Approvals:
             requested_at=datetime.fromtimestamp(row.accepted_at, UTC),
             expires_at=datetime.fromtimestamp(row.deadline, UTC) if pending and row.deadline else None,
             verdicts=verdicts,
+            your_part=self._part(approver, row, plan, verdicts),
             warnings=plan.warnings if plan else (),
             **row.model_dump(include={"status", "tenant", "caller", "tool", "session_id", "request_id", "parent_id"}),
         )
 
 
-def _roles_held(approver: Caller, row: CallRow, verdicts: list[Verdict]) -> set[str]:
+def _require_role(approver: Caller, row: CallRow, verdicts: list[Verdict]) -> None:
     needed = {verdict.role for verdict in verdicts}
     if approver.tenant != row.tenant or not needed.intersection(approver.roles):
         raise Forbidden(f"This needs the role {' or '.join(sorted(needed))} in the tenant {row.tenant}.")
-    return needed.intersection(approver.roles)
 
 
 def _what_happened(row: CallRow, verdicts: list[Verdict]) -> str:
     past = {"approve": "approved", "reject": "rejected"}
     decided = dict.fromkeys(f"{past[it.decision]} by {it.decided_by}" for it in verdicts if it.decision)
-    return f"This call was already {' and '.join(decided) or row.status}."
+    waits = " It waits for someone else." if row.status == Status.PENDING_APPROVAL else ""
+    return f"This call was already {' and '.join(decided) or row.status}.{waits}"

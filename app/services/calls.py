@@ -12,17 +12,20 @@ from app.runtime.launcher import Launcher
 from app.services.read_access import may_read, owns, reader_masks, require_admin, result_for
 from core.auth.identity import Caller
 from core.base.background import Background
-from core.base.errors import Conflict, Forbidden, NotFound
+from core.base.errors import Forbidden, NotFound
 from core.base.model import Asked, Frozen
+from core.calls import lifecycle
 from core.calls.admission import Admission, Entry, Origin
 from core.calls.cancelling import Cancelling
-from core.calls.recorder import Recorder
 from core.calls.requests import MAX_WAIT_MS, CallRequest, ChainRequest, Comment
-from core.messages.plan import Outcome
+from core.calls.states import CallStates
+from core.catalog.live import LiveCatalog
+from core.messages.outcome import Outcome
 from core.policy.masking import mask
 from core.store import calls
 from core.store.actions import record_action
 from core.store.calls import CallRow
+from core.store.database import Store
 
 PAGE_CHARS = 16_000
 # A call that runs out of budget needs a moment more to say so.
@@ -43,8 +46,10 @@ class ResultPage(Frozen):
 
 @dataclass(frozen=True)
 class Calls:
+    live: LiveCatalog
+    store: Store
     admission: Admission
-    outcomes: Recorder
+    states: CallStates
     cancelling: Cancelling
     launcher: Launcher
     background: Background
@@ -56,12 +61,12 @@ class Calls:
         """From here on nothing is raised: the call is accepted, and an error would invite a resend."""
         result = entry.row.answer()
         if wait_ms is None:
-            plan = entry.plan or self.outcomes.plan_of(entry.row)
+            plan = entry.plan or self.states.plan_of(entry.row)
             wait_ms = min((plan.budget_ms if plan else 0) + _WAIT_PAST_BUDGET_MS, MAX_WAIT_MS)
         # In the background, so that a caller who hangs up does not stop the start.
         starting = self.background.spawn(self.launcher.start(entry.plan)) if entry.plan else None
         if result.status == Status.RUNNING and wait_ms:
-            waiting = asyncio.ensure_future(self.outcomes.wait(result, wait_ms / 1000))
+            waiting = asyncio.ensure_future(self.states.wait(result, wait_ms / 1000))
             try:
                 if starting:
                     await asyncio.wait([starting, waiting], return_when=asyncio.FIRST_COMPLETED)
@@ -77,14 +82,14 @@ class Calls:
     async def get(self, caller: Caller, call_id: str, wait_ms: int, origin: Origin) -> Result:
         row = await self.readable(caller, call_id)
         if row.is_open and wait_ms:
-            result = await self.outcomes.wait(row.answer(), wait_ms / 1000, through_approval=True)
+            result = await self.states.wait(row.answer(), wait_ms / 1000, through_approval=True)
             row = row.model_copy(update={"result": result})
         if owns(caller, row):
             _carry(row, row.answer(), origin)
-        return result_for(self.admission.live.current, caller, row)
+        return result_for(self.live.current, caller, row)
 
     async def readable(self, caller: Caller, call_id: str) -> CallRow:
-        row = await self.outcomes.row(call_id)
+        row = await self.states.row(call_id)
         if not may_read(caller, row):
             # The same words as for an id that does not exist.
             raise NotFound("No such call.")
@@ -93,10 +98,10 @@ class Calls:
     async def page(self, caller: Caller, call_id: str, offset: int) -> ResultPage:
         """Read on in a result that was cut."""
         row = await self.readable(caller, call_id)
-        text = await self.admission.store.read(lambda connection: calls.overflow_of(connection, call_id))
+        text = await self.store.read(lambda connection: calls.overflow_of(connection, call_id))
         if text is None:
             raise NotFound("This call has no further pages.")
-        if masks := reader_masks(self.admission.live.current, caller, row):
+        if masks := reader_masks(self.live.current, caller, row):
             text = str(await asyncio.to_thread(mask, text, masks))
         end = offset + PAGE_CHARS
         return ResultPage(text=text[offset:end], next_offset=end if end < len(text) else None, total=len(text))
@@ -108,39 +113,36 @@ class Calls:
         row = await self.cancelling.cancel(call_id, caller.id)
         if row.wake_pending:
             self.background.spawn(self.launcher.wake(call_id))
-        return result_for(self.admission.live.current, caller, row)
+        return result_for(self.live.current, caller, row)
 
     async def resolve(self, caller: Caller, call_id: str, resolution: Resolution) -> Result:
         """Settle an unknown outcome with what a person found at the target."""
         require_admin(caller)
-        unknown = await self.outcomes.row(call_id)
-        plan = self.outcomes.plan_of(unknown)
+        unknown = await self.states.row(call_id)
+        plan = self.states.plan_of(unknown)
         masks = plan.shaping.masks if plan else ()
         said = f"{caller.id} settled this call as {resolution.outcome}."
         if resolution.outcome == "succeeded":
-            ending = Outcome(status=Status.SUCCEEDED, data=mask(resolution.data, masks), warnings=(said,))
+            outcome = Outcome(status=Status.SUCCEEDED, data=mask(resolution.data, masks), warnings=(said,))
         elif unknown.kind == "chain":
             # Running it again would repeat the writes that stand.
-            ending = Outcome.failure("resolved_as_failed", f"{said} See its steps for what stands.", Next.ASK_HUMAN)
-            ending = ending.model_copy(update={"extra": unknown.answer().model_extra or {}})
+            outcome = Outcome.failure("resolved_as_failed", f"{said} See its steps for what stands.", Next.ASK_HUMAN)
+            outcome = outcome.model_copy(update={"extra": unknown.answer().model_extra or {}})
         else:
-            ending = Outcome.failure("resolved_as_failed", said, Next.RETRY)
+            outcome = Outcome.failure("resolved_as_failed", said, Next.RETRY)
 
         def settle(connection: Connection, row: CallRow) -> CallRow:
-            if row.status != Status.OUTCOME_UNKNOWN:
-                raise Conflict(f"Only an unknown outcome can be resolved, and this call is {row.status}.")
+            row = lifecycle.resolve(connection, row, outcome, by=caller.id)
             detail = {"outcome": resolution.outcome, "comment": resolution.comment}
             record_action(
                 connection, actor=caller.id, action="call.resolve", subject=row.id, tenant=row.tenant, **detail
             )
-            if resolution.outcome == "failed":
-                row = calls.change(connection, row, sends=0, join_digest=None)
-            return calls.end(connection, row, ending)
+            return row
 
-        row = await self.outcomes.change(call_id, settle)
+        row = await self.states.change(call_id, settle)
         if plan:
-            await self.outcomes.outdate_cache(plan)
-        return result_for(self.admission.live.current, caller, row)
+            await self.states.outdate_cache(plan)
+        return result_for(self.live.current, caller, row)
 
 
 def _carry(row: CallRow, result: Result, origin: Origin) -> None:

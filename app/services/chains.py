@@ -6,7 +6,7 @@ from app.services.calls import Calls
 from app.services.read_access import result_for
 from core.auth.identity import Caller
 from core.base.errors import NotFound
-from core.calls.admission import Origin
+from core.calls.admission import Admission, Origin
 from core.calls.requests import ChainRequest
 from core.catalog.live import LiveCatalog
 from core.chains.report import ChainResult, Run
@@ -19,10 +19,11 @@ from core.store.database import Store, StoreDown
 class Chains:
     live: LiveCatalog
     store: Store
+    admission: Admission
     calls: Calls
 
     async def submit(self, caller: Caller, request: ChainRequest, origin: Origin) -> ChainResult:
-        entry = await self.calls.admission.admit(caller, request, origin)
+        entry = await self.admission.admit(caller, request, origin)
         result = await self.calls.follow(entry, request.wait_ms, origin)
         try:
             run = await self._run(caller, entry.row.id)

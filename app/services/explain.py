@@ -16,7 +16,7 @@ from core.auth.switches import Switches
 from core.base.errors import Forbidden, InvalidArguments, NotFound, ReachError, Unavailable
 from core.base.model import Frozen
 from core.base.variables import MissingVariable, Variables
-from core.calls.planning import Planner, draft_row
+from core.calls.planning import Planner, check_size, draft_row
 from core.calls.requests import CallRequest, Label
 from core.calls.route_matching import hints_of, narrow
 from core.catalog.catalog import Catalog
@@ -115,7 +115,7 @@ class Explainer:
         refusal = None
         try:
             # The very checks that admit a call, so that the two cannot drift apart.
-            self.planner.plan(catalog, call, draft_row(catalog, call), request.budget_ms)
+            await check_size(catalog, self.planner.plan(catalog, call, draft_row(catalog, call), request.budget_ms))
         except ReachError as error:
             refusal = error
         found = Explanation(tool=call.tool, caller=caller.id, tenant=caller.tenant, reason="")
@@ -142,7 +142,7 @@ class Explainer:
 
     async def _about(self, tool: Tool, asked: _Question, found: Explanation, refusal: ReachError | None) -> Explanation:
         catalog, subject, arguments = asked.catalog, asked.call.subject, asked.call.arguments
-        visible = tool.name in visible_tools(catalog, subject, self.switches.tools)
+        visible = tool.name in visible_tools(catalog, subject, self.switches.tools_off(catalog))
         if not visible and not asked.for_admin:
             return _refused(found, refusal)
         decision = decide(catalog, subject, tool, arguments)
@@ -250,7 +250,8 @@ def _effects(policy: Policy) -> tuple[str, ...]:
     limits = {"quota": policy.quota, "burst": policy.burst, "concurrency": policy.concurrency}
     effects = [f"{kind} {amount} per {policy.per}" for kind, amount in limits.items() if amount]
     if policy.requires_approval:
-        effects.append(f"approval by {policy.approval_role}")
+        people = f"{policy.approvals} people with the role " if policy.approvals > 1 else ""
+        effects.append(f"approval by {people}{policy.approval_role}")
     if policy.mask_fields:
         effects.append(f"masks {', '.join(policy.mask_fields)}")
     return tuple(effects)

@@ -18,7 +18,7 @@ from core.catalog.tools import Action, Idempotency, Tool
 from core.discovery.messages import Discovered, DiscoverRequest
 from core.discovery.service import Discovery
 from core.policy.access import subject_for, visible_tools
-from core.registry.pins import Pins, versions_of
+from core.registry.pins import Pins
 
 
 class ToolView(Frozen):
@@ -60,8 +60,7 @@ class Tools:
         self.switches.check(caller)
         catalog = self.live.current
         subject = subject_for(catalog, caller, user)
-        off = self.switches.tools.union(*(versions_of(catalog, name) for name in self.switches.tools))
-        off |= self.held() | self.pins.passed_over(catalog, caller)
+        off = self.switches.tools_off(catalog) | self.held() | self.pins.passed_over(catalog, caller)
         return catalog, subject, visible_tools(catalog, subject, off)
 
     def list(self, caller: Caller, *, cursor: str | None = None, limit: int = 100) -> Page[ToolView]:

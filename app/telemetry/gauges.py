@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from redis import RedisError
 
 from activities.targets.selection import Targets
@@ -34,7 +34,7 @@ class Gauges:
     targets: Targets
     quotas: Quotas
 
-    async def read(self) -> list[GaugeMetricFamily]:
+    async def read(self) -> list[Metric]:
         """An outage is when metrics matter most, so a part that is down only takes its own gauges away."""
         database, redis = await asyncio.gather(_or_nothing(self._from_store), _or_nothing(self._from_redis))
         catalog, health = self.live.current, self.targets.health
@@ -50,6 +50,9 @@ class Gauges:
             ),
             gauge("part_up", "Whether a part answered this scrape.", ("part",), parts),
             gauge("target_up", "Whether a target passes its health check.", ("target",), checked),
+            CounterMetricFamily(
+                "agent_reach_records_dropped", "Records that the store could not take.", self.store.dropped
+            ),
             *database,
             *redis,
         ]

@@ -17,6 +17,7 @@ from app.telemetry.gauges import Gauges
 from core.auth.identity import Caller
 from core.base.background import Background
 from core.base.errors import Forbidden
+from core.base.redis_keys import key_in
 from core.base.settings import Settings
 from core.policy.access import subject_for
 from core.policy.patterns import matcher
@@ -30,7 +31,7 @@ READ_METRICS = "metrics:read"
 REPORT_S = 0.2
 MAX_QUEUED = 10_000
 # A worker has no port, so it leaves its samples here, and whichever gateway comes first counts them.
-_HANDED_OVER = "reach:samples"
+_HANDED_OVER = "samples"
 _MAX_BATCHES = 1000
 _LOGGED = (
     "kind",
@@ -111,12 +112,12 @@ class Telemetry:
         samples, self._samples = self._samples, []
         if samples:
             async with self._redis.pipeline() as pipeline:
-                pipeline.rpush(_HANDED_OVER, json.dumps(samples))
-                pipeline.ltrim(_HANDED_OVER, -_MAX_BATCHES, -1)
+                pipeline.rpush(key_in(self._redis, _HANDED_OVER), json.dumps(samples))
+                pipeline.ltrim(key_in(self._redis, _HANDED_OVER), -_MAX_BATCHES, -1)
                 await pipeline.execute()
 
     async def _take_over(self) -> None:
-        batches: Any = await self._redis.lpop(_HANDED_OVER, 100)
+        batches: Any = await self._redis.lpop(key_in(self._redis, _HANDED_OVER), 100)
         for batch in batches or ():
             for values in json.loads(batch):
                 self._counters.count(Sample(*values))

@@ -2,15 +2,22 @@
 
 from typing import Any
 
-from core.base.model import Frozen
+from core.base.model import Message
 
 ADMIN = "admin"
 AUDITOR = "auditor"
 ASSERT_USER = "user:assert"
 DEFAULT_TENANT = "default"
+# Key names cannot contain a colon, so no token can pass for a key.
+JWT_PREFIX = "jwt:"
 
 
-class Caller(Frozen):
+def person_of(name: str) -> str:
+    """A key, a JWT's subject and a `user.id` of one name are taken for one person wherever two are needed."""
+    return name.removeprefix(JWT_PREFIX).casefold()
+
+
+class Caller(Message):
     """What a credential proves."""
 
     id: str
@@ -27,7 +34,7 @@ class Caller(Frozen):
         return ADMIN in self.roles
 
 
-class Subject(Frozen):
+class Subject(Message):
     """A caller in one request: the user behind it, and the roles and permissions that then apply."""
 
     caller: Caller

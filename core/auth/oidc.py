@@ -9,7 +9,7 @@ import httpx
 import jwt
 import structlog
 
-from core.auth.identity import DEFAULT_TENANT, Caller
+from core.auth.identity import DEFAULT_TENANT, JWT_PREFIX, Caller
 from core.base.errors import SetupError, Unauthenticated, Unavailable
 from core.base.settings import Settings
 
@@ -155,32 +155,39 @@ class Oidc:
 
     def _caller(self, claims: dict[str, Any]) -> Caller:
         settings = self._settings
-        tenant = _claim(claims, settings.oidc_tenant_claim)
-        tenant = DEFAULT_TENANT if tenant is None else str(tenant) if type(tenant) is int else tenant
-        for name, value in (("sub", claims["sub"]), (settings.oidc_tenant_claim, tenant)):
-            if not (isinstance(value, str) and 0 < len(value) <= 190 and value.isprintable()):
-                raise Unauthenticated(f"The JWT's `{name}` claim must be text of 1 to 190 printable characters.")
-        roles, permissions = _names(_claim(claims, settings.oidc_roles_claim)), _names(claims.get("permissions"))
+        # No falling back to `sub`: one person would then have two names, and could approve their own call.
+        person, tenant = (
+            _name(claims, settings.oidc_subject_claim),
+            _name(claims, settings.oidc_tenant_claim, DEFAULT_TENANT),
+        )
+        roles, permissions = _names(claim_in(claims, settings.oidc_roles_claim)), _names(claims.get("permissions"))
         if settings.oidc_role_map:
             # The map is then the whole of what the provider can grant.
             roles, permissions = [ours for theirs in roles for ours in settings.oidc_role_map.get(theirs, ())], []
         return Caller(
-            # Key names cannot contain a colon, so no token can pass for a key.
-            id=f"jwt:{claims['sub']}",
+            id=f"{JWT_PREFIX}{person}",
             tenant=tenant,
             roles=tuple(dict.fromkeys(roles)),
             permissions=tuple(permissions),
-            claims={**{name: claims[name] for name in claims if name not in _NOT_ATTRIBUTES}, "id": claims["sub"]},
+            claims={**{name: claims[name] for name in claims if name not in _NOT_ATTRIBUTES}, "id": person},
         )
 
 
-def _claim(claims: dict[str, Any], name: str) -> Any:
+def claim_in(claims: dict[str, Any], name: str) -> Any:
     # Some providers name claims with URLs, dots and all.
     if name in claims:
         return claims[name]
     value: Any = claims
     for part in name.split("."):
         value = value.get(part) if isinstance(value, dict) else None
+    return value
+
+
+def _name(claims: dict[str, Any], claim: str, default: str | None = None) -> str:
+    value = claim_in(claims, claim)
+    value = default if value is None else str(value) if type(value) is int else value
+    if not (isinstance(value, str) and 0 < len(value) <= 190 and value.isprintable()):
+        raise Unauthenticated(f"The JWT's `{claim}` claim must be text of 1 to 190 printable characters.")
     return value
 
 

@@ -8,6 +8,9 @@ from sqlalchemy import Connection, select
 from core.auth.identity import DEFAULT_TENANT, Caller
 from core.base.errors import SwitchedOff
 from core.base.model import Frozen
+from core.catalog.catalog import Catalog
+from core.catalog.majors import split_major
+from core.registry.pins import versions_of
 from core.store.actions import record_action
 from core.store.database import Store
 from core.store.tables import switches
@@ -44,10 +47,15 @@ class Switches:
             self.tools = tools
 
     def check(self, caller: Caller, tool: str | None = None) -> None:
-        for kind, name in (("tenant", caller.tenant), ("caller", f"{caller.tenant}/{caller.id}"), ("tool", tool or "")):
+        """A switch on a tool's plain name holds for all its versions."""
+        tools = [("tool", name) for name in (tool, split_major(tool)[0])] if tool else []
+        for kind, name in (("tenant", caller.tenant), ("caller", f"{caller.tenant}/{caller.id}"), *tools):
             if switch := self.off.get((kind, name)):
                 reason = f": {switch.reason}" if switch.reason else "."
                 raise SwitchedOff(f"An admin has switched off the {kind} {name}{reason}")
+
+    def tools_off(self, catalog: Catalog) -> frozenset[str]:
+        return self.tools.union(*(versions_of(catalog, name) for name in self.tools))
 
     async def set(self, kind: SwitchKind, name: str, *, enabled: bool, reason: str, actor: str) -> None:
         if kind == "caller" and "/" not in name:

@@ -1,4 +1,4 @@
-"""The base of every value that is configured, stored or sent to a workflow."""
+"""The bases of values: strict for what people write, and lenient for what another release may have written."""
 
 from typing import Any
 
@@ -7,6 +7,17 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, serialize_by_alias=True)
+
+
+class Message(BaseModel):
+    """What crosses Temporal or is stored, and so outlives the release that wrote it.
+
+    Add fields with defaults. Never remove or rename one, or change a default: defaults are left out when it is stored.
+    """
+
+    model_config = ConfigDict(
+        frozen=True, extra="ignore", validate_by_name=True, serialize_by_alias=True, from_attributes=True
+    )
 
 
 class Asked(Frozen):

@@ -46,6 +46,9 @@ class Settings(BaseSettings):
     oidc_role_map: dict[str, list[str]] = Field(
         default={}, description="Provider role to gateway roles, as JSON. If set, other provider roles are dropped."
     )
+    oidc_subject_claim: str = Field(
+        default="sub", description="The claim that names a person alike in every application, such as `oid`."
+    )
     oidc_tenant_claim: str = Field(default="tenant", description="The claim with the tenant.")
     oidc_client_id: str | None = Field(default=None, description="For signing in to the console.")
     oidc_client_secret: SecretStr | None = Field(default=None, description="For signing in to the console.")

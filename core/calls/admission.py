@@ -1,4 +1,4 @@
-"""Admission: the one door for REST, MCP, the console, schedules and the steps of chains."""
+"""Admission: the one way in for REST, MCP, the console, schedules and the steps of chains."""
 
 import contextlib
 import time
@@ -8,32 +8,34 @@ from dataclasses import dataclass, field
 from redis import RedisError
 from sqlalchemy import Connection
 
-from agent_reach import Status
 from core.auth.identity import Caller, Subject
 from core.base.errors import AcceptanceUnknown, Busy, Forbidden, QuotaExceeded, ReachError, TooLarge, Unavailable
 from core.base.ids import join_trace, new_id
 from core.base.vault import Vault
+from core.calls import lifecycle
 from core.calls.duplicates import Duplicates
 from core.calls.lineage import continue_task, find_task, refuse_loop
-from core.calls.planning import Planner, draft_row
+from core.calls.planning import Planner, check_size, draft_row
+from core.calls.plans import seal
 from core.calls.progress import Progress
-from core.calls.recorder import Recorder
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.calls.route_matching import hints_of
 from core.calls.shared_reads import SharedReads
+from core.calls.states import CallStates
 from core.catalog.chains import INLINE, Chain
 from core.catalog.live import LiveCatalog
 from core.chains.graph import check_submitted
 from core.messages.call import Call
-from core.messages.plan import Outcome, Plan
+from core.messages.outcome import Outcome
+from core.messages.plan import Plan
 from core.policy.quotas import Quotas
+from core.policy.sizes import size_up_to
 from core.registry.pins import Pins
-from core.store import calls
 from core.store.approvals import request_approval
-from core.store.calls import REFUSED, CallRow
+from core.store.calls import CallRow
 from core.store.database import CommitUnknown, Store, StoreDown
 
-# Temporal stalls on a payload over 2 MiB.
+# Above the largest request body, with room for what the catalog adds.
 MAX_PLAN_BYTES = 1_800_000
 # A longer call gives up its place among the gateway's `max_calls`: by then it is waiting, not working.
 _LONGEST_PLACE_S = 60
@@ -69,7 +71,7 @@ class Admission:
     reads: SharedReads
     quotas: Quotas
     progress: Progress
-    outcomes: Recorder
+    states: CallStates
     pins: Pins
 
     async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
@@ -106,8 +108,8 @@ class Admission:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {caller.tenant}.")
             if inline:
                 check_submitted(inline)
-            asked = call.model_copy(update={"arguments": [call.arguments, inline.model_dump()]}) if inline else call
-            self.duplicates.identify(row, asked, origin.idempotency_key)
+            self.duplicates.identify(row, call, origin.idempotency_key, inline)
+            await self.duplicates.tell_apart(row, call, self.live.current, inline)
             entry = await self._admit(call, row, budget_ms, request.wait_ms, inline)
         except AcceptanceUnknown:
             raise
@@ -115,18 +117,11 @@ class Admission:
             # Its twin may have taken the last of the quota, or the last place, a moment ago.
             if isinstance(refusal, QuotaExceeded | Busy) and (twin := await self.duplicates.earlier(row)):
                 return Entry(twin, replayed=True)
-            self._record_soon(_refused(row, refusal))
+            self._record_soon(lifecycle.refused(row, refusal.info()))
             raise
-        if entry.replayed or entry.row.is_open:
-            return entry
-        if entry.row.key_digest is None:
+        if not (entry.replayed or entry.row.is_open or entry.row.key_digest):
             self._record_soon(entry.row)
-            return entry
-        # A cache hit with a key holds that key from now on.
-        if await self.store.write(lambda connection: calls.insert(connection, entry.row)):
-            self.outcomes.observe(entry.row)
-            return entry
-        return Entry(await self.duplicates.earlier(row) or entry.row, replayed=True)
+        return entry
 
     async def admit_child(self, call: Call, budget_ms: int | None = None, *, patient: bool = False) -> Entry:
         """Admit a call that a workflow makes. It may be asked twice, and a refusal is its result, not an error.
@@ -140,13 +135,13 @@ class Admission:
             passing = 0 < (refusal.retry_after_ms or 0) <= _PASSING_MS
             if isinstance(refusal, StoreDown | AcceptanceUnknown) or (passing and patient):
                 raise
-            return await self._record_now(_refused(row, refusal))
+            return await self._record_now(lifecycle.refused(row, refusal.info()))
         if entry.replayed:
-            return Entry(entry.row, self.outcomes.plan_to_run(entry.row))
+            return Entry(entry.row, self.states.plan_to_run(entry.row))
         return entry if entry.row.is_open else await self._record_now(entry.row)
 
     async def refuse_child(self, call: Call, refusal: ReachError) -> Entry:
-        return await self._record_now(_refused(draft_row(self.live.current, call), refusal))
+        return await self._record_now(lifecycle.refused(draft_row(self.live.current, call), refusal.info()))
 
     async def _admit(
         self, call: Call, row: CallRow, budget_ms: int | None, wait_ms: int | None, inline: Chain | None = None
@@ -159,20 +154,24 @@ class Admission:
         if call.parent_id is None and not ((tool := self.live.current.tools.get(call.tool)) and tool.cache):
             self.progress.require_room()
         plan = self.planner.plan(self.live.current, call, row, budget_ms, inline)
+        await check_size(self.live.current, plan)
         await self._charge(plan)
         try:
             found = await self.reads.look_up(plan, wait_ms)
             if isinstance(found, Outcome):
-                await self._uncharge(plan, refund=False)
-                return Entry(_ended(row, found))
-            entry = await self._accept(found, row)
-        except (Busy, TooLarge, Unavailable) as refusal:
-            # A twin that took the last place still holds the ticket that they share.
-            if not (isinstance(refusal, Busy) and row.key_digest and await self.duplicates.earlier(row)):
-                await self._uncharge(plan, refund=not isinstance(refusal, AcceptanceUnknown))
+                await self.states.release_slots(plan)
+                entry = await self._answer(lifecycle.answered(row, found))
+            else:
+                entry = await self._accept(found, row)
+        except AcceptanceUnknown:
+            await self.states.release_slots(plan)
+            raise
+        except Exception:
+            if not await self._twin_holds_ticket(row):
+                await self._refund(plan)
             raise
         if entry.replayed and plan.ticket == row.id != entry.row.id:
-            await self._uncharge(plan, refund=True)
+            await self._refund(plan)
         return entry
 
     async def _charge(self, plan: Plan) -> None:
@@ -182,25 +181,36 @@ class Admission:
             message = "Redis is not available, so this tool's limits cannot be checked. Try again shortly."
             raise Unavailable(message, retry_after_ms=1000) from error
 
-    async def _uncharge(self, plan: Plan, *, refund: bool) -> None:
+    async def _refund(self, plan: Plan) -> None:
         with contextlib.suppress(RedisError, OSError):
-            await (self.quotas.refund if refund else self.quotas.release)(plan.ticket, plan.limits)
+            await self.quotas.refund(plan.ticket, plan.limits)
 
-    async def _accept(self, plan: Plan, row: CallRow) -> Entry:
-        row.plan = self.vault.seal(plan.model_dump_json(exclude_defaults=True).encode())
-        if len(row.plan) > MAX_PLAN_BYTES:
+    async def _twin_holds_ticket(self, row: CallRow) -> bool:
+        """The same request with the same key was accepted meanwhile, and the two share one charge."""
+        with contextlib.suppress(ReachError):
+            return bool(row.key_digest and await self.duplicates.earlier(row))
+        return False
+
+    async def _answer(self, row: CallRow) -> Entry:
+        """A cache hit with a key holds that key from now on."""
+        if row.key_digest is None:
+            return Entry(row)
+        if await self.store.write(lambda connection: lifecycle.accept(connection, row)):
+            self.states.observe(row)
+            return Entry(row)
+        return Entry(await self.duplicates.earlier(row) or row, replayed=True)
+
+    async def _accept(self, plan: Plan, draft: CallRow) -> Entry:
+        sealed = seal(self.vault, plan)
+        if len(sealed) > MAX_PLAN_BYTES:
             raise TooLarge(f"The arguments take more than {MAX_PLAN_BYTES} bytes.")
-        row.started = row.parent_id is not None
-        row.timings["admission"] = round((time.time() - row.accepted_at) * 1000, 1)
-        if plan.approval:
-            row.status, row.deadline = Status.PENDING_APPROVAL, row.accepted_at + plan.approval.expiry_s
-        else:
-            row.deadline = plan.deadline
+        draft.timings["admission"] = round((time.time() - draft.accepted_at) * 1000, 1)
+        row = lifecycle.opened(draft, plan, sealed)
 
         def accept(connection: Connection) -> bool:
-            inserted = calls.insert(connection, row)
+            inserted = lifecycle.accept(connection, row)
             if inserted and plan.approval:
-                request_approval(connection, row, plan.approval.roles)
+                request_approval(connection, row, plan.approval.roles, plan.approval.people)
             return inserted
 
         if row.parent_id is None:
@@ -220,23 +230,16 @@ class Admission:
         finally:
             if not running:
                 self.progress.release(row.id)
+        if running:
+            self.states.accepted(plan, row)
         return Entry(row, plan)
 
     async def _record_now(self, row: CallRow) -> Entry:
-        if await self.store.write(lambda connection: calls.insert(connection, row)):
-            self.outcomes.observe(row)
+        if await self.store.write(lambda connection: lifecycle.accept(connection, row)):
+            self.states.observe(row)
         return Entry(row)
 
     def _record_soon(self, row: CallRow) -> None:
-        self.store.defer(lambda connection: calls.insert(connection, row))
-        self.outcomes.observe(row)
-
-
-def _ended(row: CallRow, ending: Outcome) -> CallRow:
-    return row.model_copy(update=calls.ended(row, ending))
-
-
-def _refused(row: CallRow, refusal: ReachError) -> CallRow:
-    """A refusal leaves its key free."""
-    ended = _ended(row, Outcome(status=Status.FAILED, error=refusal.info()))
-    return ended.model_copy(update={"status": REFUSED, "key_digest": None, "join_digest": None})
+        size = size_up_to([row.arguments, row.answer().data], MAX_PLAN_BYTES)
+        self.store.defer(lambda connection: lifecycle.accept(connection, row), size)
+        self.states.observe(row)

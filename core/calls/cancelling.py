@@ -7,9 +7,11 @@ from sqlalchemy import Connection
 
 from agent_reach import Next, Status
 from core.base.errors import TooLate
-from core.calls.recorder import Recorder
-from core.messages.plan import Outcome
-from core.store import calls, chains
+from core.calls import lifecycle
+from core.calls.states import CallStates
+from core.messages.outcome import Outcome
+from core.messages.plan import Plan
+from core.store import chains
 from core.store.actions import record_action
 from core.store.calls import CallRow
 from core.store.database import Store
@@ -19,29 +21,43 @@ def cancelled(by: str) -> Outcome:
     return Outcome.failure("cancelled", f"Cancelled by {by}.", Next.GIVE_UP, Status.CANCELLED)
 
 
+def workflow_lost(row: CallRow) -> Outcome:
+    if row.kind == "chain" and lifecycle.state_of(row) == lifecycle.RUNNING:
+        message = "The chain's workflow is gone, and nothing was undone."
+        return Outcome.failure("workflow_lost", message, Next.ASK_HUMAN, Status.OUTCOME_UNKNOWN)
+    return Outcome.failure("workflow_lost", "Its workflow was ended.", Next.ASK_HUMAN)
+
+
 @dataclass(frozen=True)
 class Cancelling:
     store: Store
-    outcomes: Recorder
+    states: CallStates
 
     async def cancel(self, call_id: str, by: str, *, only_waiting: bool = False) -> CallRow:
         """Raises `TooLate` for a write that was sent. A chain that runs is told to stop, and then undoes its steps."""
 
         def cancel(connection: Connection, row: CallRow) -> CallRow:
-            if not row.is_open or (only_waiting and row.kind == "call" and row.status == Status.RUNNING):
+            under_way = lifecycle.state_of(row) in (lifecycle.RUNNING, lifecycle.SENT)
+            if not row.is_open or (only_waiting and row.kind == "call" and under_way):
                 return row
-            if row.sends:
-                raise TooLate("The write has been sent and cannot be recalled. Wait for its result.")
             record_action(connection, actor=by, action="call.cancel", subject=row.id, tenant=row.tenant)
-            if row.kind == "chain" and row.status == Status.RUNNING:
-                return chains.amend(connection, row, lambda outline: {"cancelled_by": outline.cancelled_by or by})
-            # Whoever cancels has the answer, so the same write may be asked for anew.
-            return calls.end(connection, row, cancelled(by), wake_pending=True, join_digest=None)
+            if row.kind == "chain" and under_way:
+                return lifecycle.amend(connection, row, lambda outline: {"cancelled_by": outline.cancelled_by or by})
+            return lifecycle.cancel(connection, row, cancelled(by))
 
-        row = await self.outcomes.change(call_id, cancel)
+        row = await self.states.change(call_id, cancel)
         if row.is_open and row.kind == "chain" and row.parent_id is None:
             await self.cancel_below(call_id, by)
         return row
+
+    async def abandon(self, plan: Plan, row: CallRow) -> CallRow:
+        """End a call whose workflow is gone. What waits for approval below it would run alone, so it is withdrawn."""
+        if row.kind == "chain":
+            await self.cancel_below(row.id, "its chain, whose workflow is gone", only_waiting=True)
+        await self.states.outdate_cache(plan)
+        return await self.states.change(
+            row.id, lambda connection, now: lifecycle.end(connection, now, workflow_lost(now)), plan
+        )
 
     async def cancel_below(self, chain_id: str, by: str, *, only_waiting: bool = False) -> None:
         for call_id in await self.store.read(lambda connection: chains.open_below(connection, chain_id)):

@@ -2,7 +2,7 @@
 
 from difflib import get_close_matches
 
-from core.auth.identity import Subject
+from core.auth.identity import Caller, Subject
 from core.auth.keys import Keys
 from core.auth.switches import Switches
 from core.base.errors import ToolRetired, Unauthenticated, UnknownTool
@@ -45,19 +45,22 @@ def deprecation(tool: Tool) -> tuple[str, ...]:
 
 async def check_again(call: Call, catalog: Catalog, keys: Keys, switches: Switches) -> None:
     """Raise the refusal that this call would meet if it were made now."""
-    caller = call.subject.caller
-    await check_credential(call, keys)
+    caller = await check_credential(call, keys)
     await switches.refresh()
     switches.check(caller, call.tool)
     # It is in no catalog, and the registry checks it again itself.
     if call.tool == PUBLISH:
         return
-    switches.check(caller, split_major(call.tool)[0])
     subject = subject_for(catalog, caller, call.stated_user)
     authorize(catalog, subject, find_tool(catalog, subject, call.tool), call.arguments)
 
 
-async def check_credential(call: Call, keys: Keys) -> None:
-    key_id = call.subject.caller.key_id
-    if key_id and await keys.caller_with_key(key_id) is None:
-        raise Unauthenticated("The key that made this call has been revoked.")
+async def check_credential(call: Call, keys: Keys) -> Caller:
+    """Its caller as it stands now. A caller outlives the rotation of its key, and then has the new key's rights."""
+    caller = call.subject.caller
+    if caller.key_id is None:
+        return caller
+    current = await keys.caller_with_key(caller.key_id) or await keys.caller_named(caller.id, caller.tenant)
+    if current is None:
+        raise Unauthenticated("The key that made this call has been revoked, and its caller has no other.")
+    return current

@@ -1,5 +1,6 @@
 """From a request to a plan: every check that needs only the catalog."""
 
+import asyncio
 import time
 from typing import Any
 
@@ -8,26 +9,26 @@ from core.auth.switches import Switches
 from core.base.errors import Forbidden, InvalidRequest, ReachError
 from core.base.settings import Settings
 from core.calls.checks import deprecation, find_tool
+from core.calls.plans import chain_of, shaping_of
 from core.calls.route_matching import narrow
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
 from core.catalog.chains import INLINE, Chain
 from core.catalog.kinds import operation_of
-from core.catalog.majors import split_major
 from core.catalog.schemas import validate_arguments
 from core.catalog.tools import MAX_BUDGET_MS, Action, Tool
+from core.chains.counting import check_counts
 from core.chains.expressions import is_literal
 from core.chains.graph import check_chain
 from core.chains.outline import Outline
 from core.messages.call import Call
 from core.messages.plan import Plan
-from core.messages.policy import Shaping
+from core.messages.tool import PlannedTool
 from core.policy.access import Applied, authorize, policies_for, subject_for, visible_tools
 from core.policy.masking import mask, strike
 from core.store.calls import CallRow
 
 _INLINE = Tool(name=INLINE, budget_ms=MAX_BUDGET_MS)
-_PROSE: dict[str, Any] = {"description": "", "input_schema": {}, "output_schema": None, "examples": ()}
 
 
 def draft_row(catalog: Catalog, call: Call, inline: Chain | None = None) -> CallRow:
@@ -64,8 +65,7 @@ class Planner:
         self, catalog: Catalog, call: Call, row: CallRow, budget_ms: int | None, inline: Chain | None = None
     ) -> Plan:
         """Also notes on `row` what it learns, so that a refusal is recorded with it."""
-        for name in {call.tool, split_major(call.tool)[0]}:
-            self._switches.check(call.subject.caller, name)
+        self._switches.check(call.subject.caller, call.tool)
         subject = subject_for(catalog, call.subject.caller, call.stated_user)
         if (user_id := subject.user.get("id")) is not None:
             row.user_id = str(user_id).replace("\0", "")[:200]
@@ -80,10 +80,10 @@ class Planner:
         masks = tuple(dict.fromkeys((*applied.masks, *call.masks)))
         return Plan(
             call=call.model_copy(update={"subject": subject, "action": tool.action}),
-            tool=tool.model_copy(update=_PROSE),
+            tool=PlannedTool.model_validate(tool),
             accepted_at=row.accepted_at,
             budget_ms=min(tool.budget_ms, budget_ms or tool.budget_ms),
-            shaping=Shaping.of(tool, masks, catalog.summarizer, self._settings.show_untrimmed),
+            shaping=shaping_of(tool, masks, catalog.summarizer, self._settings.show_untrimmed),
             limits=applied.limits,
             # Simultaneous sends of one keyed call share a ticket, and so one charge.
             ticket=f"{row.key_digest}{row.fingerprint}" if row.key_digest else row.id,
@@ -111,6 +111,12 @@ class Planner:
         row.outline = outline.model_dump(mode="json")
         index = {step.id: number for number, step in enumerate(chain.steps)}
         return {"chain": chain, "needs": tuple(tuple(index[name] for name in step.needs) for step in outline.steps)}
+
+
+async def check_size(catalog: Catalog, plan: Plan) -> None:
+    """Refuse a chain that is sure to pass its limits halfway. Its expressions may be slow, so this takes a thread."""
+    if plan.chain and any(step.for_each is not None or step.tool in catalog.chains for step in plan.chain.steps):
+        await asyncio.to_thread(check_counts, chain_of(plan), plan.call.arguments, catalog.chains)
 
 
 def _check_call(catalog: Catalog, subject: Subject, tool: Tool, call: Call, row: CallRow) -> Applied:

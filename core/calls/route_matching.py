@@ -1,12 +1,14 @@
 """Match first, then weigh: which legs of a route a request may use."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from weakref import WeakKeyDictionary
 
 from core.base.errors import Unavailable
 from core.calls.requests import RequestContext
 from core.catalog.catalog import Catalog
-from core.catalog.targets import Condition, Route
+from core.catalog.chain_links import tools_of
+from core.catalog.targets import Condition, Leg, Route
 from core.messages.call import Hints
 
 _named_headers: WeakKeyDictionary[Catalog, frozenset[str]] = WeakKeyDictionary()
@@ -25,12 +27,32 @@ def narrow(route: Route, hints: Hints) -> tuple[Route, str | None]:
     """The legs whose conditions all hold and what they matched; failing that, the legs without conditions."""
     if not any(leg.conditions for leg in route.legs):
         return route, None
-    matching = [leg for leg in route.legs if leg.conditions and all(_holds(c, hints) for c in leg.conditions)]
-    legs = matching or [leg for leg in route.legs if not leg.conditions]
-    if not legs:
+    if not (legs := _usable(route, hints)):
         raise Unavailable("Every route of this tool has conditions, and this request meets none.")
-    matched = " and ".join(map(_describe, matching[0].conditions)) if matching else None
+    matched = " and ".join(map(_describe, legs[0].conditions)) or None
     return route.model_copy(update={"legs": tuple(legs)}), matched
+
+
+def destinations(catalog: Catalog, tools: Iterable[str], hints: Hints) -> list[tuple[str, list[str]]]:
+    """Where these hints send each tool, or each tool of a chain, if that is elsewhere than without them."""
+    if not (hints.tags or hints.channel or hints.headers):
+        return []
+    reached, waiting = set(), list(tools)
+    while waiting:
+        if (name := waiting.pop()) not in reached:
+            reached.add(name)
+            waiting += tools_of(catalog.chains.get(name))
+    routes = ((name, catalog.routes[name]) for name in sorted(reached) if name in catalog.routes)
+    return [(name, to) for name, route in routes if (to := _places(route, hints)) != _places(route, Hints())]
+
+
+def _places(route: Route, hints: Hints) -> list[str]:
+    return sorted({json.dumps([leg.target.name, leg.operation], default=str) for leg in _usable(route, hints)})
+
+
+def _usable(route: Route, hints: Hints) -> list[Leg]:
+    matching = [leg for leg in route.legs if leg.conditions and all(_holds(c, hints) for c in leg.conditions)]
+    return matching or [leg for leg in route.legs if not leg.conditions]
 
 
 def _holds(condition: Condition, hints: Hints) -> bool:

@@ -2,8 +2,9 @@
 
 from agent_reach import Result, Status
 from core.calls.progress import Progress
-from core.calls.recorder import Recorder
-from core.messages.plan import CacheSlot, Outcome, Plan
+from core.calls.states import CallStates
+from core.messages.outcome import Outcome
+from core.messages.plan import CacheSlot, Plan
 from core.policy.cache import Cached, ResultCache, cache_key
 
 _TIDY_FROM = 1024
@@ -21,10 +22,10 @@ def from_cache(entry: Cached, freshness: str, *warnings: str) -> Outcome:
 
 
 class SharedReads:
-    def __init__(self, cache: ResultCache, progress: Progress, outcomes: Recorder) -> None:
+    def __init__(self, cache: ResultCache, progress: Progress, states: CallStates) -> None:
         self._cache = cache
         self._progress = progress
-        self._outcomes = outcomes
+        self._states = states
         self._leaders: dict[CacheSlot, str] = {}
 
     async def look_up(self, plan: Plan, wait_ms: int | None) -> Outcome | Plan:
@@ -32,13 +33,13 @@ class SharedReads:
         tool, rule = plan.tool, plan.tool.cache
         if rule is None or not tool.is_read or plan.approval:
             return plan
-        key = cache_key(tool, plan.route, plan.route.legs, plan.call, plan.shaping.masks)
+        key = cache_key(tool, plan.route, plan.route.legs, plan.call, plan.shaping.masks, plan.shaping)
         lookup = await self._cache.get(tool.name, key, rule)
         leader = self._leaders.get(CacheSlot(key=key, generation=lookup.generation))
         if lookup.hit is None and rule.ttl_s and leader and self._progress.holds(leader) and wait_ms != 0:
             # Half the budget at most, so that there is time left for a call of its own if the leader's fails.
             patience_ms = min(wait_ms or plan.budget_ms, plan.budget_ms / 2)
-            await self._outcomes.wait(Result(invocation_id=leader, status=Status.RUNNING), patience_ms / 1000)
+            await self._states.wait(Result(invocation_id=leader, status=Status.RUNNING), patience_ms / 1000)
             lookup = await self._cache.get(tool.name, key, rule)
         # A later step must know exactly what was masked, and only a live reply shows that.
         if lookup.hit and not (plan.call.is_step and (plan.shaping.masks or plan.call.hidden)):

@@ -6,14 +6,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from core.base.model import Frozen
+from core.messages.chain import MAX_CALLS
 
-# These keep a chain's history far inside Temporal's 51,200 events and 50 MiB, and each batch under gRPC's 4 MiB.
 MAX_STEPS = 100
 MAX_ITEMS = 100
-MAX_CALLS = 500
-MAX_AT_ONCE = 10
 MAX_ARGUMENT_BYTES = 128 * 1024
-MAX_TOTAL_BYTES = 8 * 1024 * 1024
+# What the other limits come to.
+MAX_TOTAL_BYTES = MAX_CALLS * MAX_ARGUMENT_BYTES
 
 # The name under which a chain that an agent submits is recorded.
 INLINE = "(chain)"

@@ -179,8 +179,8 @@ def _read_route(name: str, rest: dict[str, Any], place: Place, draft: Draft) -> 
     for index, leg in enumerate(route.routes if route else ()):
         for condition in leg.conditions:
             given = {key for key, value in condition if value is not None}
-            if given not in ({"header", "eq"}, {"tag"}, {"channel"}):
-                message = "a condition is {header: NAME, eq: VALUE}, {tag: NAME} or {channel: NAME}"
+            if given not in ({"header", "eq"}, {"header"}, {"tag"}, {"channel"}):
+                message = "a condition is {header: NAME, eq: VALUE}, {header: NAME}, {tag: NAME} or {channel: NAME}"
                 draft.error(place.at("routes", index, "conditions"), message)
     draft.declare("routes", name, route, place)
 

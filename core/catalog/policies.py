@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from core.base.model import Frozen
-from core.messages.policy import Summarizer as Summarizer
 from core.policy.patterns import split_path
 
 
@@ -31,7 +30,7 @@ def _bool_as_text(value: Any) -> Any:
 
 
 def _condition(text: str) -> str:
-    # Imported here because workflows import this module, and have no use for a parser.
+    # Imported here because the parser is slow to load, and many catalogs have no condition.
     from core.policy.conditions import check_condition
 
     check_condition(text)
@@ -70,6 +69,7 @@ class Policy(Frozen):
     concurrency: int | None = Field(default=None, gt=0, description="Calls running at once.")
     requires_approval: bool = Field(default=False, description="A person decides before the call is sent.")
     approval_role: str = Field(default="approver", description="The role that may decide.")
+    approvals: int = Field(default=1, ge=1, le=20, description="How many different people must approve.")
     approval_expiry_s: float = Field(default=86_400, gt=0, le=90 * 86_400, description="How long the call waits.")
     mask_fields: Paths = Field(default=(), description="Field names at any depth, or paths.")
     mask_rule: str | None = Field(default=None, description="A rule by example, such as `139****1234`.")
@@ -97,8 +97,11 @@ class Policy(Frozen):
         if self.mask_rule and not self.mask_fields:
             raise ValueError("`mask_rule` needs `mask_fields`")
         # Left as it is, this policy would look like a safeguard and let every call through.
-        if self.approval_role != "approver" and "requires_approval" not in self.model_fields_set:
-            raise ValueError("`approval_role` needs `requires_approval: true`")
+        if "requires_approval" not in self.model_fields_set:
+            if self.approval_role != "approver":
+                raise ValueError("`approval_role` needs `requires_approval: true`")
+            if "approvals" in self.model_fields_set:
+                raise ValueError("`approvals` needs `requires_approval: true`")
         return self
 
 
@@ -114,6 +117,13 @@ class Rule(Frozen):
         if not self.allow and not self.deny and "deny" not in self.model_fields_set:
             raise ValueError("a rule needs tools to `allow` or to `deny`; to refuse them all, write `deny: true`")
         return self
+
+
+class Summarizer(Frozen):
+    base_url: str = Field(description="An OpenAI-compatible API, up to and including `/v1`.")
+    model: str = Field(description="The model to ask.")
+    api_key: str | None = Field(default=None, description="Sent as a bearer token. Write it as `${VAR}`.")
+    timeout_ms: int = Field(default=10_000, gt=0, description="After this, passages are picked instead.")
 
 
 class Webhook(Frozen):

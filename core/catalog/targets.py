@@ -50,12 +50,12 @@ class Target(Frozen):
 
 
 class Condition(Frozen):
-    """Holds when the request's `header` equals `eq`, or it carries `tag`, or it came through `channel`."""
+    """Holds when the request has `header` (equal to `eq`, if given), carries `tag`, or came through `channel`."""
 
-    header: str | None = Field(default=None, description="A header of the request, to compare with `eq`.")
+    header: str | None = Field(default=None, description="A header that the request must have.")
     tag: str | None = Field(default=None, description="One of the request's `tags`.")
     channel: str | None = Field(default=None, description="The request's `channel`.")
-    eq: str | None = Field(default=None, description="The header's value.")
+    eq: str | None = Field(default=None, description="That header's value; by default, any.")
 
 
 class Leg(Frozen):

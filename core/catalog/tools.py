@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from core.base.model import Frozen
-
-Action = Literal["invoke_tool", "search_knowledge", "send_message", "submit_task", "query_database"]
-Idempotency = Literal["query_safe", "idempotency_key", "none"]
+from core.messages.tool import Action as Action
+from core.messages.tool import Idempotency as Idempotency
+from core.messages.tool import attempt_timeout_ms
 
 MAX_BUDGET_MS = 7 * 86_400_000
 
@@ -75,4 +75,4 @@ class Tool(Frozen):
 
     @property
     def attempt_timeout_ms(self) -> int:
-        return self.timeout_ms or (round(self.sla_p95_ms * 2.5) if self.sla_p95_ms else 10_000)
+        return attempt_timeout_ms(self.timeout_ms, self.sla_p95_ms)

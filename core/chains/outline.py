@@ -1,18 +1,18 @@
 """What is stored of a chain beside the rows of its calls."""
 
-from core.base.model import Frozen
+from core.base.model import Message
 from core.catalog.chains import Chain
 from core.chains.graph import needs_of
 
 
-class StepOutline(Frozen):
+class StepOutline(Message):
     id: str
     tool: str
     needs: tuple[str, ...] = ()
     compensate: str | None = None
 
 
-class Outline(Frozen):
+class Outline(Message):
     """It holds no arguments, so it outlives the plan."""
 
     steps: tuple[StepOutline, ...]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from core.base.model import Frozen
+from core.base.model import Message
 from core.policy.sizes import as_json
 
 Path = tuple[str | int, ...]
@@ -13,7 +13,7 @@ _OTHER = "\ufffd"
 _MOST_PLACES = 20_000
 
 
-class Withheld(Frozen):
+class Withheld(Message):
     # Places where the result differs from the reply, and only those: the true values would be an oracle.
     altered: tuple[Path, ...] = ()
     # Lists and objects that lost members.

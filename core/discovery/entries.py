@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from redis import RedisError
 from redis.asyncio import Redis
 
+from core.base.redis_keys import key_in
 from core.discovery.documents import Document, Views, views_of
 from core.discovery.embedding import Embedder, Vectors, unit
 from core.discovery.lexicon import Counts, count_terms
@@ -75,7 +76,8 @@ class EntryMaker:
         )
 
     async def _vectors(self, embedder: Embedder, texts: list[str]) -> dict[str, Halves]:
-        keys = {text: _key(embedder, text) for text in texts}
+        prefix = key_in(self._redis, "vector") if self._redis else ""
+        keys = {text: _key(prefix, embedder, text) for text in texts}
         cached = await self._ask([("GETEX", key, "EX", CACHE_S) for key in keys.values()])
         found = {
             text: np.frombuffer(stored, np.float16)
@@ -99,9 +101,9 @@ class EntryMaker:
         return []
 
 
-def _key(embedder: Embedder, text: str) -> str:
+def _key(prefix: str, embedder: Embedder, text: str) -> str:
     named = f"{embedder.identity}\0{text}".encode(errors="replace")
-    return f"reach:vector:{hashlib.blake2b(named, digest_size=16).hexdigest()}"
+    return f"{prefix}:{hashlib.blake2b(named, digest_size=16).hexdigest()}"
 
 
 def _stack(views: Views, vectors: Mapping[str, Halves]) -> Halves:

@@ -14,9 +14,9 @@ from core.base.model import Frozen
 from core.base.paging import Page
 from core.catalog.selection import Learning
 from core.store.actions import record_action
-from core.store.database import Store, upsert
+from core.store.database import Store
 from core.store.discovery import calls_that_followed, discoveries, examples
-from core.store.tables import calls, meta
+from core.store.tables import calls, meta, upsert
 
 State = Literal["candidate", "adopted", "rejected"]
 

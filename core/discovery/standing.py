@@ -15,8 +15,9 @@ from core.catalog.selection import Unhealthy
 from core.discovery.records import DAY_S, Records, Tally, tally_calls
 from core.messages.event import Event, Notify
 from core.store.actions import record_action
-from core.store.database import Store, upsert
+from core.store.database import Store
 from core.store.discovery import standings
+from core.store.tables import upsert
 
 State = Literal["healthy", "out", "probation", "kept", "hidden"]
 Override = Literal["healthy", "kept", "hidden"]

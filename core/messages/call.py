@@ -4,12 +4,12 @@ from typing import Any
 
 from core.auth.identity import Subject
 from core.base.ids import span_id
-from core.base.model import Frozen
-from core.catalog.tools import Action
+from core.base.model import Message
 from core.messages.policy import Mask
+from core.messages.tool import Action
 
 
-class Hints(Frozen):
+class Hints(Message):
     """What route conditions look at."""
 
     tags: tuple[str, ...] = ()
@@ -18,7 +18,7 @@ class Hints(Frozen):
     headers: dict[str, str] = {}
 
 
-class Call(Frozen):
+class Call(Message):
     invocation_id: str
     trace_id: str
     parent_span_id: str | None = None

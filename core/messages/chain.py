@@ -1,11 +1,15 @@
-"""What a chain's workflow says to its activities. Like plans, these live in histories: only ever add to them."""
+"""What a chain's workflow asks of its activities, and what they answer."""
 
 from agent_reach import ErrorInfo, Status
-from core.base.model import Frozen
-from core.messages.plan import Admitted, Plan
+from core.base.model import Message
+from core.messages.activities import Admitted
+
+# With these, a chain's history stays inside Temporal's 51,200 events.
+MAX_CALLS = 500
+MAX_AT_ONCE = 10
 
 
-class Slot(Frozen):
+class Slot(Message):
     """One call of a chain: a step, or one item of it."""
 
     step: int
@@ -15,33 +19,32 @@ class Slot(Frozen):
         return f"{chain_id}.{self.step}{'' if self.item is None else f'-{self.item}'}{'-undo' if undo else ''}"
 
 
-class StepRequest(Frozen):
-    plan: Plan
+class StepRequest(Message):
+    chain_id: str
     # When the budget ends, if no step waits for approval.
     deadline: float
     slot: Slot
     undo: bool = False
-    # What the chain has used of its limits.
     calls_made: int = 0
-    bytes_used: int = 0
+    # Waiting out a limit adds to the chain's history, so this ends once that is long.
+    may_wait: bool = True
 
 
-class Stop(Frozen):
+class Stop(Message):
     """Why a chain goes no further."""
 
     status: Status = Status.FAILED
     error: ErrorInfo
 
 
-class StepStart(Frozen):
+class StepStart(Message):
     # With none of these, there is nothing to do: the step is skipped.
     admitted: Admitted | None = None
     # A `for_each` has this many items, each to be started in turn.
     items: int | None = None
     stop: Stop | None = None
-    size: int = 0
 
 
-class ChainEnd(Frozen):
-    plan: Plan
+class ChainEnd(Message):
+    chain_id: str
     stop: Stop | None = None

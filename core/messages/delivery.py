@@ -1,10 +1,10 @@
-"""One event on its way to one webhook. It lives in workflow history: add fields with defaults, and remove none."""
+"""One event on its way to one webhook."""
 
-from core.base.model import Frozen
+from core.base.model import Message
 from core.messages.event import Event
 
 
-class Delivery(Frozen):
+class Delivery(Message):
     # The same on every attempt, so that a receiver can drop a repeat.
     id: str
     event: Event

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from core.base.model import Frozen
+from core.base.model import Message
 
 
-class Event(Frozen):
+class Event(Message):
     # The same id is delivered once, however many replicas report it.
     id: str
     name: str

@@ -1,35 +1,33 @@
-"""What workflows and activities say to each other.
+"""A call's plan, which stays in its row, and the summary of it that its workflow gets."""
 
-These values live in the histories of waiting workflows: add fields with defaults, and never remove or rename one.
-"""
+from typing import Any, Self
 
-from typing import Any, Literal
+from pydantic import model_validator
 
-from agent_reach import ErrorInfo, Next, Status
-from core.base.model import Frozen
-from core.catalog.chains import Chain
-from core.catalog.targets import Route
-from core.catalog.tools import Tool
+from core.base.model import Message
 from core.messages.call import Call
 from core.messages.policy import ApprovalNeed, Limit, Shaping
+from core.messages.tool import PlannedChain, PlannedRoute, PlannedTool
+
+# This much of the budget is kept for a fallback tool, or a hanging target would leave it none.
+FALLBACK_SHARE = 1 / 3
 
 
-class CacheSlot(Frozen):
+class CacheSlot(Message):
     key: str
     generation: int
 
 
-class Plan(Frozen):
+class Plan(Message):
     """All that an accepted call decides on, so that a reload never changes it."""
 
     call: Call
-    # Without its schemas and prose.
-    tool: Tool
-    # Only the legs whose conditions won, and what they matched.
-    route: Route = Route(legs=())
+    tool: PlannedTool
+    route: PlannedRoute = PlannedRoute(legs=())
+    # The conditions that chose the route's legs.
     matched: str | None = None
     # Instead of a route: the steps and, for each, the indexes of those that it waits for.
-    chain: Chain | None = None
+    chain: PlannedChain | None = None
     needs: tuple[tuple[int, ...], ...] = ()
     accepted_at: float
     budget_ms: int
@@ -60,91 +58,47 @@ class Plan(Frozen):
         return self.budget_ms + 5000
 
 
-class AttemptNote(Frozen):
-    """One attempt, for the record."""
+class PlanSummary(Message):
+    """All that a workflow knows of its call. Activities read the rest from the row.
 
-    number: int
-    target: str
-    reason: str
-    started_at: float
-    duration_ms: float | None = None
-    # `sending` stays behind when the worker died before it knew more.
-    outcome: Literal["sending", "working", "succeeded", "never_sent", "refused", "unknown"] = "sending"
-    error_code: str | None = None
-    # The target's own id for work that goes on.
-    task: str | None = None
-    refused_polls: int = 0
+    It holds nothing that a caller typed, so no input brings a workflow near Temporal's limits on size.
+    """
 
-
-class Outcome(Frozen):
-    """How a call ends, already masked. A failure becomes `outcome_unknown` if a write may have taken effect."""
-
-    status: Status
-    data: Any = None
-    error: ErrorInfo | None = None
-    data_freshness: str = "live"
-    data_age_ms: int | None = None
-    truncated: bool = False
-    warnings: tuple[str, ...] = ()
-    # Further fields of the result.
-    extra: dict[str, Any] = {}
-    trim: dict[str, Any] | None = None
-    overflow: str | None = None
-    attempt: AttemptNote | None = None
-    # Something needs a person, although the call's own outcome is known.
-    needs_human: bool = False
-    # For a step of a chain: its `Withheld`, sealed and in hex.
-    withheld: str | None = None
+    id: str
+    workflow: str
+    deadline: float
+    budget_ms: int
+    needs_approval: bool = False
+    is_read: bool = False
+    attempt_timeout_ms: int
+    summarizer_timeout_ms: int = 0
+    has_fallback: bool = False
+    is_fallback: bool = False
+    # For a chain: the steps that each step waits for, and the steps that have a compensation.
+    needs: tuple[tuple[int, ...], ...] = ()
+    compensated: tuple[int, ...] = ()
 
     @classmethod
-    def failure(cls, code: str, message: str, next: Next, status: Status = Status.FAILED) -> "Outcome":
-        return cls(status=status, error=ErrorInfo(code=code, message=message, next=next))
+    def of(cls, plan: Plan) -> Self:
+        steps, summarizer = plan.chain.steps if plan.chain else (), plan.shaping.summarizer
+        return cls(
+            id=plan.id,
+            workflow=plan.workflow,
+            deadline=plan.deadline,
+            budget_ms=plan.budget_ms,
+            needs_approval=plan.approval is not None,
+            is_read=plan.tool.is_read,
+            attempt_timeout_ms=plan.tool.attempt_timeout_ms,
+            summarizer_timeout_ms=summarizer.timeout_ms if summarizer else 0,
+            has_fallback=bool(plan.tool.fallback),
+            is_fallback=plan.call.is_fallback,
+            needs=plan.needs,
+            compensated=tuple(index for index, step in enumerate(steps) if step.compensate),
+        )
 
-
-def out_of_budget(budget_ms: int, last: ErrorInfo | None = None) -> Outcome:
-    cause = f" The last attempt ended with {last.code}: {last.message}" if last else ""
-    return Outcome.failure("budget_exceeded", f"The call's budget of {budget_ms} ms ran out.{cause}", Next.RETRY)
-
-
-EXPIRED = Outcome.failure("approval_expired", "Nobody approved the call in time.", Next.ASK_HUMAN, Status.EXPIRED)
-
-
-class AttemptRequest(Frozen):
-    plan: Plan
-    number: int
-    deadline: float
-
-
-class AttemptOutcome(Frozen):
-    # Set once the call's row has ended.
-    recorded: Status | None = None
-    # Otherwise, how the call ends unless it is tried again. Without one, the attempt before has the last word.
-    ending: Outcome | None = None
-    may_retry: bool = False
-    # Or neither: the target has taken the work as a task.
-    working: bool = False
-    # The fault lay with the target, not with the request, so a read may fall back.
-    target_failed: bool = False
-
-
-class Conclusion(Frozen):
-    plan: Plan
-    ending: Outcome
-    fall_back: bool = False
-    # The call of the fallback tool, which has ended.
-    fallback_id: str | None = None
-
-
-class Gate(Frozen):
-    """Where a call that needs approval stands."""
-
-    status: Status
-    # When it expires or, once it runs, when its budget ends.
-    until: float = 0
-
-
-class Admitted(Frozen):
-    """A call made on behalf of another. Without a plan it has ended already: refused, or served from the cache."""
-
-    invocation_id: str | None = None
-    plan: Plan | None = None
+    @model_validator(mode="before")
+    @classmethod
+    def _from_whole_plan(cls, value: Any) -> Any:
+        """The histories of format 1 hold whole plans."""
+        is_whole = isinstance(value, Plan) or (isinstance(value, dict) and "call" in value)
+        return dict(cls.of(Plan.model_validate(value))) if is_whole else value

@@ -1,19 +1,15 @@
-"""What policies decide about a call. These travel in workflow input, so a reload never changes a running call."""
+"""What policies decide about a call. These are part of its plan, so a reload never changes a running call."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal
 
 from pydantic import Field
 
-from core.base.model import Frozen
-
-if TYPE_CHECKING:
-    from core.catalog.tools import Tool
+from core.base.model import Message
 
 Period = Literal["second", "minute", "hour", "day", "month"]
 
 
-class Limit(Frozen):
+class Limit(Message):
     """One counter that a call is charged to."""
 
     policy: str
@@ -25,25 +21,26 @@ class Limit(Frozen):
     who: tuple[str, ...] = Field(default=(), description="The tenant, caller or user that the counter belongs to.")
 
 
-class ApprovalNeed(Frozen):
+class ApprovalNeed(Message):
     roles: tuple[str, ...] = Field(description="Every one of them must approve.")
     expiry_s: float
     policies: tuple[str, ...] = ()
+    people: dict[str, int] = Field(default={}, description="How many of a role must approve, where that is over 1.")
 
 
-class Mask(Frozen):
+class Mask(Message):
     field: str = Field(description="A name at any depth, or a path.")
     rule: str | None = Field(default=None, description="An example such as `139****1234`; without one, hide it all.")
 
 
-class Summarizer(Frozen):
-    base_url: str = Field(description="An OpenAI-compatible API, up to and including `/v1`.")
-    model: str = Field(description="The model to ask.")
-    api_key: str | None = Field(default=None, description="Sent as a bearer token. Write it as `${VAR}`.")
-    timeout_ms: int = Field(default=10_000, gt=0, description="After this, passages are picked instead.")
+class PlannedSummarizer(Message):
+    base_url: str
+    model: str
+    api_key: str | None = None
+    timeout_ms: int = 10_000
 
 
-class TextBudget(Frozen):
+class TextBudget(Message):
     """A tool's `compress`."""
 
     max_tokens: int
@@ -53,32 +50,18 @@ class TextBudget(Frozen):
     keep_pages: bool = True
 
 
-class Shaping(Frozen):
+class Shaping(Message):
     """What is done to a reply before the caller, or workflow history, sees it."""
 
     fields_preserved: tuple[str, ...] = ()
     masks: tuple[Mask, ...] = ()
     compress: TextBudget | None = None
-    summarizer: Summarizer | None = None
+    summarizer: PlannedSummarizer | None = None
     max_result_bytes: int = 65_536
     show_untrimmed: bool = False
 
-    @classmethod
-    def of(
-        cls, tool: "Tool", masks: Iterable[Mask], summarizer: Summarizer | None = None, show_untrimmed: bool = False
-    ) -> Self:
-        compress = TextBudget(**dict(tool.compress), keep_pages=tool.cache is None) if tool.compress else None
-        return cls(
-            fields_preserved=tool.fields_preserved,
-            masks=tuple(masks),
-            compress=compress,
-            summarizer=summarizer if compress and compress.method == "summarize" else None,
-            max_result_bytes=tool.max_result_bytes,
-            show_untrimmed=show_untrimmed,
-        )
 
-
-class Trim(Frozen):
+class Trim(Message):
     """What `fields_preserved` took out of one reply."""
 
     removed: dict[str, str] = Field(description="Each removed field's path, and a keyed hash of what it held.")

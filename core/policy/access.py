@@ -178,6 +178,9 @@ def _approval(policies: list[Policy]) -> ApprovalNeed | None:
         roles=tuple(dict.fromkeys(policy.approval_role for policy in policies)),
         expiry_s=min(policy.approval_expiry_s for policy in policies),
         policies=tuple(policy.name for policy in policies),
+        people={
+            it.approval_role: it.approvals for it in sorted(policies, key=lambda it: it.approvals) if it.approvals > 1
+        },
     )
 
 

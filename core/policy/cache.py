@@ -19,10 +19,10 @@ import structlog
 from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
-from core.catalog.targets import Leg, Route
-from core.catalog.tools import CacheRule, Tool
+from core.base.redis_keys import key_in
 from core.messages.call import Call
-from core.messages.policy import Mask
+from core.messages.policy import Mask, Shaping
+from core.messages.tool import PlannedCache, PlannedLeg, PlannedRoute, PlannedTool
 
 log = structlog.get_logger()
 
@@ -33,7 +33,6 @@ MAX_REDIS_BYTES = 256 << 20
 NO_GENERATION = -1
 _ENTRY_OVERHEAD = 400
 _TIMEOUT_S = 2
-_PREFIX = "reach:{cache}"
 _OUTAGE = (RedisError, OSError)
 
 _GET = """
@@ -98,7 +97,14 @@ class _Entry:
         return Cached(data, truncated, tuple(warnings), self.age_ms)
 
 
-def cache_key(tool: Tool, route: Route | None, legs: Sequence[Leg], call: Call, masks: Iterable[Mask]) -> str:
+def cache_key(
+    tool: PlannedTool,
+    route: PlannedRoute | None,
+    legs: Sequence[PlannedLeg],
+    call: Call,
+    masks: Iterable[Mask],
+    shaping: Shaping | None = None,
+) -> str:
     """Equal for two calls only if either may be given the other's result. `legs` are those that matched the request."""
     subject = call.subject
     sees_caller = route is None or route.python or any(leg.target.forward_identity for leg in legs)
@@ -109,6 +115,7 @@ def cache_key(tool: Tool, route: Route | None, legs: Sequence[Leg], call: Call, 
         sorted({(each.field, each.rule or "") for each in masks}),
         [subject.caller.id, subject.user, subject.roles] if sees_caller else None,
         call.arguments,
+        shaping and shaping.model_dump_json(exclude={"masks"}),
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
@@ -121,7 +128,7 @@ class ResultCache:
     def __init__(
         self, redis: Redis, *, max_local_bytes: int = MAX_LOCAL_BYTES, max_redis_bytes: int = MAX_REDIS_BYTES
     ) -> None:
-        self._redis = redis
+        self._redis, self._prefix = redis, key_in(redis, "{cache}")
         self._get, self._put = redis.register_script(_GET), redis.register_script(_PUT)
         self._max_local_bytes, self._max_redis_bytes = max_local_bytes, max_redis_bytes
         self._local: OrderedDict[str, _Entry] = OrderedDict()
@@ -130,17 +137,17 @@ class ResultCache:
         self._owed: dict[str, object] = {}
         self._retrying: asyncio.Task[None] | None = None
 
-    async def get(self, tool_name: str, key: str, rule: CacheRule) -> Lookup:
+    async def get(self, tool_name: str, key: str, rule: PlannedCache) -> Lookup:
         return await self._find(tool_name, key, rule, rule.ttl_s)
 
-    async def stale(self, tool_name: str, key: str, rule: CacheRule) -> Cached | None:
+    async def stale(self, tool_name: str, key: str, rule: PlannedCache) -> Cached | None:
         return (await self._find(tool_name, key, rule, rule.stale_s)).hit if rule.stale_s else None
 
     async def put(
         self,
         tool_name: str,
         key: str,
-        rule: CacheRule,
+        rule: PlannedCache,
         generation: int,
         data: Any,
         truncated: bool = False,
@@ -152,7 +159,12 @@ class ResultCache:
         body = json.dumps([data, truncated, list(warnings)], ensure_ascii=False, separators=(",", ":"))
         entry = _Entry(generation, int(time.time() * 1000), body.encode(errors="replace"))
         raw = b"%d %d %b" % (generation, entry.stored_ms, entry.body)
-        keys = [_generation_key(tool_name), f"{_PREFIX}:entry:{key}", f"{_PREFIX}:ends", f"{_PREFIX}:sizes"]
+        keys = [
+            self._generation_key(tool_name),
+            f"{self._prefix}:entry:{key}",
+            f"{self._prefix}:ends",
+            f"{self._prefix}:sizes",
+        ]
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 kept = await self._put(
@@ -178,7 +190,7 @@ class ResultCache:
         if owed := dict(self._owed):
             try:
                 async with asyncio.timeout(_TIMEOUT_S):
-                    await self._redis.delete(*map(_generation_key, owed))
+                    await self._redis.delete(*map(self._generation_key, owed))
             except _OUTAGE:
                 return False
             self._owed = {name: mark for name, mark in self._owed.items() if owed.get(name) is not mark}
@@ -190,13 +202,13 @@ class ResultCache:
             await asyncio.sleep(0.25)
             await self._settle()
 
-    async def _find(self, tool_name: str, key: str, rule: CacheRule, max_age_s: float) -> Lookup:
+    async def _find(self, tool_name: str, key: str, rule: PlannedCache, max_age_s: float) -> Lookup:
         if tool_name in self._owed and not await self._settle():
             return Lookup(None, NO_GENERATION)
         entry = self._local.get(key)
         if entry and entry.age_ms >= max_age_s * 1000:
             entry = None
-        keys = [_generation_key(tool_name), f"{_PREFIX}:entry:{key}"]
+        keys = [self._generation_key(tool_name), f"{self._prefix}:entry:{key}"]
         try:
             async with asyncio.timeout(_TIMEOUT_S):
                 # 48 bits: a generation travels in workflow input, where a number must fit a double.
@@ -212,7 +224,7 @@ class ResultCache:
         self._keep(key, entry, rule)
         return Lookup(entry.read(), int(current))
 
-    def _keep(self, key: str, entry: _Entry, rule: CacheRule) -> None:
+    def _keep(self, key: str, entry: _Entry, rule: PlannedCache) -> None:
         if rule.ttl_s < LOCAL_FROM_S:
             return
         if earlier := self._local.pop(key, None):
@@ -222,6 +234,5 @@ class ResultCache:
         while self._local_bytes > self._max_local_bytes:
             self._local_bytes -= len(self._local.popitem(last=False)[1].body) + _ENTRY_OVERHEAD
 
-
-def _generation_key(tool_name: str) -> str:
-    return f"{_PREFIX}:generation:{tool_name}"
+    def _generation_key(self, tool_name: str) -> str:
+        return f"{self._prefix}:generation:{tool_name}"

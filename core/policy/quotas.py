@@ -11,6 +11,7 @@ from redis.asyncio import Redis
 
 from core.base.errors import QuotaExceeded
 from core.base.model import Frozen
+from core.base.redis_keys import ROOT, key_in
 from core.catalog.catalog import Catalog
 from core.messages.event import Event, Notify
 from core.messages.policy import Limit, Period
@@ -20,7 +21,7 @@ from core.policy.access import limits_of
 TICKET_MS = 60_000
 MAX_USAGE_ROWS = 200
 # The braces keep every key in one slot of a Redis Cluster, as a script needs.
-_PREFIX = "reach:{quota}"
+_SLOT = "{quota}"
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400}
 
 # A quota is a field in its period's hash. A burst or the slots are a sorted set of tickets, scored by when they lapse.
@@ -110,10 +111,24 @@ class Usage(Frozen):
 
 
 class Quotas:
-    def __init__(self, redis: Redis, notify: Notify) -> None:
+    def __init__(self, redis: Redis, notify: Notify, *, inherits: bool = False) -> None:
+        self._prefix, self._inherits = key_in(redis, _SLOT), inherits
         self._redis, self._notify = redis, notify
         self._charge = redis.register_script(_CHARGE)
         self._refund = redis.register_script(_REFUND)
+
+    async def inherit(self) -> None:
+        """Once, and before anything is counted here: take over what was spent under keys that name no deployment."""
+        if not self._inherits:
+            return
+        old, done = f"{ROOT}:{_SLOT}".encode(), f"{self._prefix}:inherited"
+        if not await self._redis.exists(done):
+            # Copied, not moved: another deployment may have counted there too. COPY leaves a key that exists alone.
+            async for key in self._redis.scan_iter(match=old + b":*", count=1000):
+                if not key.startswith(old + b":ticket:"):
+                    await self._redis.copy(key, self._prefix + key.removeprefix(old).decode())
+            await self._redis.set(done, 1)
+        self._inherits = False
 
     async def charge(self, ticket: str, limits: Sequence[Limit], *, lease_ms: int) -> None:
         """Raises QuotaExceeded. Slots lapse after `lease_ms`; with 0, none is needed or taken."""
@@ -133,23 +148,24 @@ class Quotas:
         if slots := _slots(limits):
             async with self._redis.pipeline(transaction=False) as pipeline:
                 for limit in slots:
-                    pipeline.zrem(f"{_family(limit)}:{_who(limit)}", _digest(ticket))
+                    pipeline.zrem(f"{_family(self._prefix, limit)}:{_who(limit)}", _digest(ticket))
                 await pipeline.execute()
 
     async def refund(self, ticket: str, limits: Sequence[Limit]) -> None:
         """Undo the charge of a call that was not accepted after all. It works once, within a minute of the charge."""
         if limits:
-            keys, specs = _describe(ticket, limits, 0, facts.now())
+            keys, specs = _describe(self._prefix, ticket, limits, 0, facts.now())
             await self._refund(keys, [_digest(ticket), specs])
 
     async def usage(self, catalog: Catalog) -> list[Usage]:
         """The quotas and slots in use: for each limit, its 200 fullest counters."""
+        await self.inherit()
         now, rows = facts.now(), []
         for limit in (limit for policy in catalog.policies for limit in limits_of(policy, "", ())):
             resets_at = None
             if limit.period:
                 start, resets_at = _window(limit.period, now)
-                fields = self._redis.hscan_iter(f"{_family(limit)}:{start:%Y%m%d%H%M%S}", count=1000)
+                fields = self._redis.hscan_iter(f"{_family(self._prefix, limit)}:{start:%Y%m%d%H%M%S}", count=1000)
                 counts = {_text(who): int(used) async for who, used in fields}
             else:
                 counts = await self._held(limit) if limit.kind == "concurrency" else {}
@@ -161,10 +177,10 @@ class Quotas:
     async def _held(self, limit: Limit) -> dict[str, int]:
         seconds, microseconds = await self._redis.time()
         now_ms = seconds * 1000 + microseconds // 1000
-        holders = [_text(who) for who in await self._redis.zrangebyscore(_family(limit), now_ms, "+inf")]
+        holders = [_text(who) for who in await self._redis.zrangebyscore(_family(self._prefix, limit), now_ms, "+inf")]
         async with self._redis.pipeline(transaction=False) as pipeline:
             for who in holders:
-                pipeline.zcount(f"{_family(limit)}:{who}", now_ms, "+inf")
+                pipeline.zcount(f"{_family(self._prefix, limit)}:{who}", now_ms, "+inf")
             return dict(zip(holders, await pipeline.execute(), strict=True))
 
     async def _take(
@@ -172,8 +188,9 @@ class Quotas:
     ) -> QuotaExceeded | None:
         if not limits:
             return None
+        await self.inherit()
         now = facts.now()
-        keys, specs = _describe(ticket or "", limits, lease_ms, now)
+        keys, specs = _describe(self._prefix, ticket or "", limits, lease_ms, now)
         member = "" if ticket is None else _digest(ticket)
         refused, wait_ms, spent = await self._charge(keys, [member, ticket_ms, specs])
         for place in spent:
@@ -193,9 +210,9 @@ def _digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
 
 
-def _family(limit: Limit) -> str:
+def _family(prefix: str, limit: Limit) -> str:
     # Without the amount, so that raising or lowering a limit keeps the count.
-    return f"{_PREFIX}:{limit.period or limit.kind}:{limit.per}:{_digest(limit.policy)}"
+    return f"{prefix}:{limit.period or limit.kind}:{limit.per}:{_digest(limit.policy)}"
 
 
 def _who(limit: Limit) -> str:
@@ -215,10 +232,10 @@ def _window(period: Period, now: datetime) -> tuple[datetime, datetime]:
     return start, start + timedelta(seconds=length)
 
 
-def _describe(ticket: str, limits: Sequence[Limit], lease_ms: int, now: datetime) -> tuple[list[str], str]:
-    keys, specs = [f"{_PREFIX}:ticket:{_digest(ticket)}"], []
+def _describe(prefix: str, ticket: str, limits: Sequence[Limit], lease_ms: int, now: datetime) -> tuple[list[str], str]:
+    keys, specs = [f"{prefix}:ticket:{_digest(ticket)}"], []
     for limit in limits:
-        family, who = _family(limit), _who(limit)
+        family, who = _family(prefix, limit), _who(limit)
         spec: dict[str, Any] = {"id": f"{family}:{who}", "kind": limit.kind, "amount": limit.amount, "who": who}
         if limit.period:
             start, end = _window(limit.period, now)

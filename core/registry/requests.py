@@ -5,12 +5,12 @@ from typing import Literal
 
 from core.auth.identity import Caller, Subject
 from core.base.ids import join_trace, new_id
-from core.base.model import Frozen
-from core.catalog.targets import Leg, Route, Target
+from core.base.model import Message
 from core.catalog.tools import Tool
 from core.messages.call import Call
 from core.messages.plan import Plan
 from core.messages.policy import ApprovalNeed, Shaping
+from core.messages.tool import PlannedLeg, PlannedRoute, PlannedTarget, PlannedTool
 
 # The name of the tool, its target and its target's type. Configuration can declare none of them.
 PUBLISH = "(publish)"
@@ -26,7 +26,7 @@ TOOL = Tool(
 )
 
 
-class ChangeRequest(Frozen):
+class ChangeRequest(Message):
     """The arguments of the call."""
 
     action: Literal["apply", "rollback"]
@@ -49,11 +49,11 @@ def plan_for(request: ChangeRequest, caller: Caller, role: str) -> Plan:
     )
     return Plan(
         call=call,
-        tool=TOOL,
-        route=Route(legs=(Leg(target=Target(name=PUBLISH, type=PUBLISH)),)),
+        tool=PlannedTool.model_validate(TOOL),
+        route=PlannedRoute(legs=(PlannedLeg(target=PlannedTarget(name=PUBLISH, type=PUBLISH)),)),
         accepted_at=time.time(),
         budget_ms=TOOL.budget_ms,
-        shaping=Shaping.of(TOOL, (), None, False),
+        shaping=Shaping(),
         ticket=call.invocation_id,
         approval=ApprovalNeed(roles=(role,), expiry_s=EXPIRY_S),
     )

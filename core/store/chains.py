@@ -1,15 +1,12 @@
 """The rows that belong to a chain. A descendant's id is the chain's, a dot, and more."""
 
 import time
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 from sqlalchemy import ColumnElement, Connection, and_, select
 
 from agent_reach import Status
 from agent_reach.results import OPEN_STATUSES
-from core.chains.outline import Outline
-from core.store import calls as call_rows
 from core.store.calls import CallRow, rows_of
 from core.store.tables import approvals, calls
 
@@ -48,14 +45,6 @@ def paused_s(connection: Connection, chain_id: str) -> float:
         total += max(0.0, end - max(start, covered_to))
         covered_to = max(covered_to, end)
     return total
-
-
-def amend(connection: Connection, row: CallRow, changes: Callable[[Outline], dict[str, Any]]) -> CallRow:
-    """Change the outline of a locked row."""
-    outline = Outline.model_validate(row.outline)
-    return call_rows.change(
-        connection, row, outline=outline.model_copy(update=changes(outline)).model_dump(mode="json")
-    )
 
 
 def forget_unmasked(connection: Connection, chain_id: str) -> None:

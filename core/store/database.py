@@ -13,11 +13,12 @@ from typing import Any, TypeVar
 
 import structlog
 from pydantic_core import from_json, to_json
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url, select
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import URL, Connection, Engine, ExceptionContext, create_engine, event, exc, make_url, select
 
 from core.base.errors import SetupError, Unavailable
 from core.base.settings import Settings
+from core.store.deferred import Deferred
+from core.store.tables import meta, upsert
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -26,8 +27,9 @@ TIMEOUT_S = 15
 # A database that takes this long to answer `SELECT 1` counts as down until it does.
 SILENCE_S = 3
 _SUSPECT_AFTER_S = 0.5
-DEFER_S = 0.25
-MAX_DEFERRED = 50_000
+_TRIAL_EVERY_S = 0.25
+# PostgreSQL's codes for a read-only server or database, and for a missing right.
+_NOT_WRITABLE = ("25006", "42501")
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
 
 
@@ -62,11 +64,6 @@ def database_url(settings: Settings) -> URL:
     return url
 
 
-def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that takes `on_conflict_…`."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-
-
 class Store:
     """Runs functions of a connection. A function given to `write` or `defer` may run twice, of which one commits."""
 
@@ -83,9 +80,8 @@ class Store:
         ]
         for writer in self._writers:
             writer.start()
-        self._deferred: list[Callable[[Connection], object]] = []
-        self._flusher: asyncio.Task[None] | None = None
-        self._flushing = asyncio.Lock()
+        self._deferred = Deferred(self.write)
+        self._trial: tuple[asyncio.Task[bool], float] | None = None
 
     async def read(self, work: Callable[[Connection], T]) -> T:
         if self._is_silent():
@@ -143,30 +139,40 @@ class Store:
                 return None
         return None
 
-    def defer(self, work: Callable[[Connection], object]) -> None:
-        """Write soon, in a batch. A crash loses it; an outage only delays it."""
-        if len(self._deferred) < MAX_DEFERRED:
-            self._deferred.append(work)
-        if self._flusher is None or self._flusher.done():
-            self._flusher = asyncio.create_task(self._flush_soon())
+    def defer(self, work: Callable[[Connection], object], size: int = 0) -> None:
+        """Write soon, in a batch. `size` is that of the payload that `work` holds, if it may be large."""
+        self._deferred.add(work, size)
 
     async def flush(self) -> None:
         """Write all that was deferred, so that a read sees it."""
-        async with self._flushing:
-            while batch := self._deferred[:500]:
-                try:
-                    await self.write(lambda connection: [work(connection) for work in batch])
-                except StoreDown:
-                    raise
-                except Exception:
-                    await self._write_singly(batch)
-                del self._deferred[: len(batch)]
+        await self._deferred.flush()
+
+    @property
+    def dropped(self) -> int:
+        """How many deferred records this process has lost."""
+        return self._deferred.dropped
+
+    async def is_writable(self) -> bool:
+        """By a real commit. All who ask at about the same time share one, so that asking cannot load the store."""
+        if self._trial is None or (self._trial[0].done() and time.monotonic() - self._trial[1] > _TRIAL_EVERY_S):
+            self._trial = (asyncio.create_task(self._try_a_write()), time.monotonic())
+        return await asyncio.shield(self._trial[0])
+
+    async def _try_a_write(self) -> bool:
+        def write(connection: Connection) -> None:
+            insert = upsert(connection, meta).values(name="written_at", value=str(time.time()))
+            connection.execute(
+                insert.on_conflict_do_update(index_elements=[meta.c.name], set_={"value": insert.excluded.value})
+            )
+
+        try:
+            await asyncio.wait_for(self.write(write), SILENCE_S)
+        except (StoreDown, TimeoutError, exc.SQLAlchemyError):
+            return False
+        return True
 
     async def aclose(self) -> None:
-        with contextlib.suppress(StoreDown):
-            await self.flush()
-        if self._flusher:
-            self._flusher.cancel()
+        await self._deferred.aclose()
         self._closed = True
         for _ in self._writers:
             self._jobs.put(None)
@@ -174,17 +180,6 @@ class Store:
             await asyncio.to_thread(writer.join, TIMEOUT_S / len(self._writers))
         self._readers.shutdown(wait=False)
         self.engine.dispose()
-
-    async def _flush_soon(self) -> None:
-        while self._deferred:
-            await asyncio.sleep(DEFER_S)
-            with contextlib.suppress(StoreDown):
-                await self.flush()
-
-    async def _write_singly(self, batch: list[Callable[[Connection], object]]) -> None:
-        for outcome in await asyncio.gather(*map(self.write, batch), return_exceptions=True):
-            if isinstance(outcome, Exception):
-                log.error("a record could not be written", exc_info=outcome)
 
     def _read(self, work: Callable[[Connection], T]) -> T:
         with _outage_as(StoreDown), self.engine.connect() as connection:
@@ -244,6 +239,12 @@ def _limit_idle_locks(connection: Any, _: object) -> None:
     connection.commit()
 
 
+def _reconnect_if_not_writable(context: ExceptionContext) -> None:
+    """After a failover, pooled connections would otherwise stay with the server that has become a standby."""
+    if getattr(context.original_exception, "sqlstate", None) in _NOT_WRITABLE:
+        context.is_disconnect = True
+
+
 def _engine(url: URL) -> Engine:
     options: dict[str, Any] = {
         "json_serializer": lambda value: to_json(value, inf_nan_mode="null").decode(),
@@ -258,6 +259,7 @@ def _engine(url: URL) -> Engine:
         except ImportError as error:
             raise SetupError("PostgreSQL needs the gateway's `postgres` extra, which is not installed.") from error
         event.listen(engine, "connect", _limit_idle_locks)
+        event.listen(engine, "handle_error", _reconnect_if_not_writable)
         return engine
     Path(str(url.database)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     engine = create_engine(url, connect_args={"timeout": 10, "isolation_level": None}, **options)

@@ -7,8 +7,7 @@ from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, Stri
 
 from core.base.ids import first_id_at
 from core.base.model import Frozen
-from core.store.database import upsert
-from core.store.tables import Id, Json, calls, meta, metadata, partial_index
+from core.store.tables import Id, Json, calls, meta, metadata, partial_index, upsert
 
 discoveries = Table(
     "discoveries",

@@ -6,8 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection, select, text
 
 from core.messages.event import Event
-from core.store.database import upsert
-from core.store.tables import events
+from core.store.tables import events, upsert
 
 
 def add_event(connection: Connection, event: Event) -> None:

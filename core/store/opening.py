@@ -13,8 +13,8 @@ from core.base.errors import SetupError
 from core.base.settings import Settings
 from core.base.vault import Vault
 from core.store import schema
-from core.store.database import Store, database_url, upsert
-from core.store.tables import meta
+from core.store.database import Store, database_url
+from core.store.tables import meta, upsert
 
 log = structlog.get_logger()
 MIN_SECRET_LENGTH = 16

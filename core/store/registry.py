@@ -7,8 +7,7 @@ from typing import Any, Literal
 from sqlalchemy import Boolean, Column, Connection, Double, Index, Integer, LargeBinary, String, Table, Text, select
 
 from core.base.model import Frozen
-from core.store.database import upsert
-from core.store.tables import Id, metadata
+from core.store.tables import Id, metadata, upsert
 
 EMPTY = "empty"
 

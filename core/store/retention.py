@@ -25,9 +25,8 @@ from sqlalchemy import (
 from agent_reach import Result, Status
 from agent_reach.results import OPEN_STATUSES
 from core.base.ids import first_id_at, root_id
-from core.store.database import upsert
 from core.store.discovery import discoveries
-from core.store.tables import actions, approvals, calls, events, meta, overflows
+from core.store.tables import actions, approvals, calls, events, meta, overflows, upsert
 
 _HAS_ENDED = calls.c.ended_at.is_not(None)
 Index("calls_by_end", calls.c.ended_at, calls.c.id, sqlite_where=_HAS_ENDED, postgresql_where=_HAS_ENDED)

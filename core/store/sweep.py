@@ -44,8 +44,3 @@ def overdue(connection: Connection) -> list[CallRow]:
     late = calls.c.deadline < time.time() - END_GRACE_S
     query = select(calls).where(calls.c.status.in_(OPEN_STATUSES), late)
     return rows_of(connection, query.limit(_BATCH))
-
-
-def doubt_start(connection: Connection, call_id: str) -> None:
-    """Have the sweep start its workflow. Never a child's: its parent would take `already started` for `ended`."""
-    connection.execute(calls.update().where(calls.c.id == call_id, calls.c.parent_id.is_(None)).values(started=False))

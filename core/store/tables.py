@@ -1,6 +1,21 @@
 """The tables of calls and their governance. Times are seconds since the epoch. Change one only with a migration."""
 
-from sqlalchemy import JSON, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, String, Table, Text, text
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    text,
+)
+from sqlalchemy.dialects import postgresql, sqlite
 
 metadata = MetaData()
 
@@ -11,6 +26,11 @@ Id = String().with_variant(String(collation="C"), "postgresql")
 
 def partial_index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
     return Index(name, *columns, unique=unique, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes `on_conflict_…`."""
+    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
 meta = Table("meta", metadata, Column("name", String, primary_key=True), Column("value", Text, nullable=False))
@@ -69,6 +89,8 @@ calls = Table(
     Column("withheld", LargeBinary),
     Column("via", Json),
     Column("parent_span_id", String),
+    Column("queued_at", Double),
+    Column("resolved_by", String),
     partial_index("calls_by_key", "key_digest", where="key_digest IS NOT NULL", unique=True),
     partial_index("calls_by_join", "join_digest", where="join_digest IS NOT NULL", unique=True),
     partial_index("calls_by_session", "session_id", "id", where="session_id IS NOT NULL"),
@@ -86,16 +108,19 @@ overflows = Table(
     "overflows", metadata, Column("invocation_id", Id, primary_key=True), Column("text", Text, nullable=False)
 )
 
-# One row for each role that must approve a call.
+# One row for each approval that a call needs. The columns are described on `Verdict`.
 approvals = Table(
     "approvals",
     metadata,
     Column("invocation_id", Id, primary_key=True),
     Column("role", String, primary_key=True),
+    Column("place", Integer, primary_key=True, autoincrement=False, server_default="0"),
     Column("decision", String),
     Column("decided_by", String),
     Column("decided_at", Double),
     Column("comment", Text),
+    Column("roles_held", Json),
+    Column("movable", Boolean),
 )
 
 switches = Table(

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
-from redis.asyncio import Redis
+from sqlalchemy import select
 
+from app.runtime.connections import connect_redis
 from app.telemetry import counters
 from app.telemetry.service import Telemetry
 from app.telemetry.spans import traces_url
@@ -21,9 +22,11 @@ from core.base.settings import Settings
 from core.catalog.live import LiveCatalog
 from core.store.discovery import Evaluation, save_evaluation
 from core.store.opening import open_store
+from core.store.tables import meta
 from tests.records.rows import call_at
 from tests.support.backend import Answer, Backend
 from tests.support.reach import Reach, tool
+from tests.support.routes import store_of
 from tests.support.waiting import eventually
 
 TRACE, AGENT_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
@@ -173,7 +176,9 @@ def test_a_chains_span_is_the_parent_of_its_steps(traced, backend):
 
 
 async def test_what_a_worker_counts_is_handed_to_a_gateway_once(traced):
-    async with Redis.from_url(traced.services()["redis"]["url"]) as redis:
+    with store_of(traced) as connection:
+        deployment = connection.scalar(select(meta.c.value).where(meta.c.name == "id"))
+    async with connect_redis(traced.services()["redis"]["url"], deployment) as redis:
         worker, background = Telemetry(Settings(), redis, SimpleNamespace(live=LiveCatalog())), Background()
         worker.start(background, front_door=False)
         for _ in range(3):
@@ -181,7 +186,7 @@ async def test_what_a_worker_counts_is_handed_to_a_gateway_once(traced):
         await background.aclose()
         await worker.aclose()
         assert eventually(lambda: metric(traced, "calls_total", error_code="in_a_worker")) == 3
-        assert await redis.llen("reach:samples") == 0
+        assert await redis.llen(f"reach:{deployment}:samples") == 0
 
 
 def test_metrics_are_served_while_redis_is_down(traced):

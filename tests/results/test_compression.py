@@ -6,9 +6,10 @@ import pytest
 from activities.results.compression import GAP
 from activities.results.shaping import Shaper, Shaping
 from core.base.token_counts import count_tokens
+from core.catalog.policies import Summarizer
 from core.catalog.selection import Semantic
 from core.discovery.embedding import load_embedder
-from core.messages.policy import Mask, Summarizer, TextBudget
+from core.messages.policy import Mask, TextBudget
 from tests.support.backend import Answer
 
 ENGLISH = [

@@ -1,4 +1,4 @@
-"""Ending a call: the first stored result wins, and what follows from an end happens once."""
+"""Reading a call's state, waiting on it, and running a transition of `lifecycle` with all that follows from it."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,8 +10,11 @@ from sqlalchemy import Connection
 from agent_reach import Result, Status
 from core.base.errors import NotFound
 from core.base.vault import Vault
+from core.calls import lifecycle
+from core.calls.plans import Plans
 from core.calls.progress import Progress
-from core.messages.plan import Outcome, Plan
+from core.messages.outcome import Outcome
+from core.messages.plan import Plan
 from core.policy.cache import ResultCache
 from core.policy.quotas import Quotas
 from core.store import calls, chains
@@ -21,22 +24,35 @@ from core.store.database import Store
 log = structlog.get_logger()
 
 
-class Recorder:
+class CallStates:
     def __init__(self, store: Store, vault: Vault, progress: Progress, quotas: Quotas, cache: ResultCache) -> None:
         self._store = store
-        self._vault = vault
         self._progress = progress
         self._quotas = quotas
         self._cache = cache
+        self._plans = Plans(store, vault)
         # Each is told once of every call that ends in this process, refusals and cache hits included.
         self.observers: list[Callable[[CallRow], None]] = []
 
+    async def plan(self, call_id: str) -> Plan | None:
+        """Without one, the call has ended."""
+        return await self._plans.get(call_id)
+
     def plan_of(self, row: CallRow) -> Plan | None:
-        return Plan.model_validate_json(self._vault.unseal(row.plan)) if row.plan else None
+        return self._plans.of(row)
 
     def plan_to_run(self, row: CallRow) -> Plan | None:
         """A call whose outcome is unknown keeps its plan, but must not run again."""
         return self.plan_of(row) if row.is_open else None
+
+    def accepted(self, plan: Plan, row: CallRow) -> None:
+        """Its first attempt is about to need the plan."""
+        self._plans.keep(plan, len(row.plan or b""))
+
+    async def status(self, call_id: str) -> Status:
+        """A row that retention has removed counts as failed: all that matters of it is that it has ended."""
+        status = await self._store.glance(lambda connection: calls.status_of(connection, call_id))
+        return Status(status or Status.FAILED)
 
     async def row(self, call_id: str) -> CallRow:
         def look(connection: Connection) -> CallRow | None:
@@ -60,19 +76,12 @@ class Recorder:
 
         return await self._progress.wait(known, seconds, look, stop)
 
-    async def finish(self, plan: Plan, ending: Outcome, *, heard_from_target: bool = False) -> CallRow:
-        """End an open call. What the target itself said also settles an unknown outcome."""
+    async def finish(self, plan: Plan, outcome: Outcome, *, heard_from_target: bool = False) -> CallRow:
+        """The first result that is stored wins, except that the target's own word settles what was in doubt."""
         await self.outdate_cache(plan)
-        settles = heard_from_target or ending.status == Status.SUCCEEDED
-
-        def end(connection: Connection, row: CallRow) -> CallRow:
-            if not row.is_open and not (settles and row.status == Status.OUTCOME_UNKNOWN):
-                return row
-            if heard_from_target and ending.error:
-                row = calls.change(connection, row, sends=0)
-            return calls.end(connection, row, ending.model_copy(update={"warnings": plan.warnings + ending.warnings}))
-
-        return await self.change(plan.id, end, plan)
+        outcome = outcome.model_copy(update={"warnings": plan.warnings + outcome.warnings})
+        transition = lifecycle.hear if heard_from_target else lifecycle.end
+        return await self.change(plan.id, lambda connection, row: transition(connection, row, outcome), plan)
 
     async def outdate_cache(self, plan: Plan) -> None:
         if plan.tool.invalidates:
@@ -91,11 +100,16 @@ class Recorder:
         if before.is_open and not after.is_open:
             if plan := plan or self.plan_of(before):
                 # Before the announcement, or the caller's next call would find the slot still taken.
-                with contextlib.suppress(RedisError, OSError):
-                    await self._quotas.release(plan.ticket, plan.limits)
+                await self.release_slots(plan)
             await self._progress.announce(after.answer())
             self.observe(after)
+        if not after.is_open:
+            self._plans.forget(call_id)
         return after
+
+    async def release_slots(self, plan: Plan) -> None:
+        with contextlib.suppress(RedisError, OSError):
+            await self._quotas.release(plan.ticket, plan.limits)
 
     def observe(self, row: CallRow) -> None:
         for observer in self.observers:

@@ -1,0 +1,69 @@
+"""Keeping Temporal in step with the store: each accepted call gets its workflow, hears each decision, and ends."""
+
+import asyncio
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from app.runtime.launcher import Launcher
+from core.calls import lifecycle
+from core.calls.cancelling import Cancelling
+from core.calls.progress import Progress
+from core.calls.states import CallStates
+from core.messages.outcome import EXPIRED, out_of_budget
+from core.store import sweep
+from core.store.calls import CallRow
+from core.store.database import Store
+
+SWEEP_S = 1.0
+
+
+@dataclass(frozen=True)
+class Sweep:
+    store: Store
+    states: CallStates
+    cancelling: Cancelling
+    progress: Progress
+    launcher: Launcher
+
+    async def run(self) -> None:
+        held = self.progress.held()
+
+        def look(connection: Connection) -> tuple[list[CallRow], list[str], list[str], list[str]]:
+            ended = sweep.not_running(connection, held)
+            return sweep.overdue(connection), sweep.unstarted(connection), sweep.unwoken(connection), ended
+
+        overdue, unstarted, unwoken, ended = await self.store.read(look)
+        # Another process ended these, and its word did not come through Redis.
+        for call_id in ended:
+            self.progress.wake(call_id)
+        chores = [self._close(row) for row in overdue]
+        if self.progress.temporal_up:
+            orphans = [call_id for call_id in unstarted if not self.progress.holds(call_id)]
+            chores += [*map(self._adopt, orphans[:100]), *map(self.launcher.wake, unwoken)]
+        # One row that cannot be helped must not keep the others waiting for ever.
+        for failure in await asyncio.gather(*chores, return_exceptions=True):
+            if isinstance(failure, Exception):
+                raise failure
+
+    async def _adopt(self, call_id: str) -> None:
+        if (plan := self.states.plan_to_run(await self.states.row(call_id))) and await self.launcher.start(plan):
+            await self.store.write(lambda connection: lifecycle.note_started(connection, call_id))
+
+    async def _close(self, seen: CallRow) -> None:
+        """End a call whose workflow did not: Temporal is down, has lost it, or someone terminated it."""
+        plan, state = self.states.plan_of(seen), lifecycle.state_of(seen)
+        if plan is None:
+            return
+        # No budget binds a queued call yet, and a chain has steps to undo: while their workflow lives, it ends them.
+        if state == lifecycle.QUEUED or (state == lifecycle.RUNNING and plan.chain):
+            if not seen.started or seen.wake_pending or await self.launcher.may_be_running(seen.id):
+                await self.states.change(seen.id, lambda connection, row: lifecycle.extend(connection, row, seen=seen))
+            else:
+                await self.cancelling.abandon(plan, seen)
+            return
+        outcome = EXPIRED if state == lifecycle.PENDING_APPROVAL else out_of_budget(plan.budget_ms)
+        await self.states.outdate_cache(plan)
+        await self.states.change(
+            seen.id, lambda connection, row: lifecycle.expire(connection, row, outcome, seen=seen), plan
+        )

@@ -1,0 +1,352 @@
+"""A call's state, and every way in which it changes. No other module writes it.
+
+Each function runs in a transaction that holds the lock on the call's row, so exactly one of any two rivals wins.
+"""
+
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any
+
+from sqlalchemy import Connection
+
+from agent_reach import ErrorInfo, Next, Result, Status
+from core.base.errors import Conflict, TooLate
+from core.chains.outline import Outline
+from core.messages.outcome import AttemptNote, Outcome
+from core.messages.plan import Plan
+from core.store import calls
+from core.store.calls import REFUSED, CallRow, call_event
+from core.store.events import add_event
+
+# How soon the sweep asks whether a call that only its workflow can move on still has one.
+CHECK_AFTER_S = 10
+
+
+class State(Enum):
+    NEW = auto()
+    PENDING_APPROVAL = auto()
+    # Approved. It waits to be checked again and for a concurrency slot, and its budget has not started.
+    QUEUED = auto()
+    # No write of it can have taken effect. Reads and chains claim nothing, so they stay here.
+    RUNNING = auto()
+    # A write holds the claim: it may have taken effect.
+    SENT = auto()
+    UNKNOWN = auto()
+    # Ended on a person's word, which the target's own may still replace.
+    RESOLVED = auto()
+    ENDED = auto()
+
+
+class Transition(Enum):
+    ACCEPT = auto()
+    APPROVE = auto()
+    START = auto()
+    CLAIM = auto()
+    RELEASE = auto()
+    CANCEL = auto()
+    HEAR = auto()
+    END = auto()
+    EXPIRE = auto()
+    EXTEND = auto()
+    RESOLVE = auto()
+    RESTORE = auto()
+
+
+NEW, PENDING_APPROVAL, QUEUED, RUNNING, SENT, UNKNOWN, RESOLVED, ENDED = State
+
+# From which states each transition may start, and where it may lead. Nothing leads back to RUNNING from an end, and
+# only RELEASE, which needs proof, leads there from SENT: that is why a write is sent once.
+TRANSITIONS: dict[Transition, dict[State, set[State]]] = {
+    Transition.ACCEPT: {NEW: {PENDING_APPROVAL, RUNNING, ENDED}},
+    Transition.APPROVE: {PENDING_APPROVAL: {QUEUED}},
+    Transition.START: {QUEUED: {RUNNING}},
+    Transition.CLAIM: {RUNNING: {SENT}, SENT: {SENT}},
+    Transition.RELEASE: {RUNNING: {RUNNING}, SENT: {RUNNING, SENT}},
+    Transition.CANCEL: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED}},
+    Transition.HEAR: {RUNNING: {ENDED}, SENT: {ENDED}, UNKNOWN: {ENDED}, RESOLVED: {ENDED}},
+    # Only a chain goes from RUNNING to UNKNOWN, for the writes of its steps.
+    Transition.END: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED, UNKNOWN}, SENT: {UNKNOWN}},
+    Transition.EXPIRE: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED, UNKNOWN}, SENT: {UNKNOWN}},
+    Transition.EXTEND: {QUEUED: {QUEUED}, RUNNING: {RUNNING}},
+    Transition.RESOLVE: {UNKNOWN: {RESOLVED}},
+    Transition.RESTORE: {
+        PENDING_APPROVAL: {PENDING_APPROVAL},
+        QUEUED: {ENDED, UNKNOWN},
+        RUNNING: {ENDED, UNKNOWN},
+        SENT: {UNKNOWN},
+    },
+}
+OPEN = (PENDING_APPROVAL, QUEUED, RUNNING, SENT)
+
+
+class IllegalTransition(Exception):
+    """A fault in the gateway. The transaction is rolled back."""
+
+
+def state_of(row: CallRow) -> State:
+    if row.status == Status.PENDING_APPROVAL:
+        return PENDING_APPROVAL
+    if row.status == Status.RUNNING:
+        # A gateway of format 1 marks an approved call by taking its deadline away.
+        return SENT if row.sends else QUEUED if row.queued_at or row.deadline is None else RUNNING
+    if row.status == Status.OUTCOME_UNKNOWN:
+        return UNKNOWN
+    return RESOLVED if row.resolved_by else ENDED
+
+
+def allows(transition: Transition, row: CallRow) -> bool:
+    return state_of(row) in TRANSITIONS[transition]
+
+
+def _check(transition: Transition, before: State, row: CallRow) -> None:
+    after = state_of(row)
+    if after not in TRANSITIONS[transition].get(before, ()) or (after in OPEN and row.deadline is None):
+        raise IllegalTransition(f"{transition.name} cannot take call {row.id} from {before.name} to {after.name}")
+
+
+def _move(connection: Connection, row: CallRow, transition: Transition, **columns: Any) -> CallRow:
+    moved = row.model_copy(update=columns)
+    _check(transition, state_of(row), moved)
+    calls.update(connection, row.id, **columns)
+    return moved
+
+
+# Before it runs
+
+
+def opened(row: CallRow, plan: Plan, sealed_plan: bytes) -> CallRow:
+    """A new row that is to run, or first to wait for approval."""
+    columns = {
+        "status": Status.PENDING_APPROVAL if plan.approval else Status.RUNNING,
+        "deadline": row.accepted_at + plan.approval.expiry_s if plan.approval else plan.deadline,
+        "plan": sealed_plan,
+        # A child's workflow is started by its parent's, and never by the sweep.
+        "started": row.parent_id is not None,
+    }
+    return row.model_copy(update=columns)
+
+
+def answered(row: CallRow, outcome: Outcome) -> CallRow:
+    """A new row that has its result already, as from the cache."""
+    return row.model_copy(update=ended(row, outcome))
+
+
+def refused(row: CallRow, error: ErrorInfo) -> CallRow:
+    """A new row that only records a refusal. It leaves its key free."""
+    row = answered(row, Outcome(status=Status.FAILED, error=error))
+    return row.model_copy(update={"status": REFUSED, "key_digest": None, "join_digest": None})
+
+
+def accept(connection: Connection, row: CallRow) -> bool:
+    """Store a new row. False if an earlier call holds its id, key or join digest."""
+    _check(Transition.ACCEPT, NEW, row)
+    return calls.insert(connection, row)
+
+
+def approve(connection: Connection, row: CallRow) -> CallRow:
+    """Its last approval has been given. The budget starts when the workflow hears of it, however long that takes."""
+    now = time.time()
+    columns = {"status": Status.RUNNING, "queued_at": now, "deadline": now + CHECK_AFTER_S, "wake_pending": True}
+    return _move(connection, row, Transition.APPROVE, **columns)
+
+
+def start(connection: Connection, row: CallRow, budget_ms: int) -> CallRow:
+    if not allows(Transition.START, row):
+        return row
+    now = time.time()
+    timings = {**row.timings, "approval": round((now - row.accepted_at) * 1000, 1)}
+    return _move(connection, row, Transition.START, queued_at=None, deadline=now + budget_ms / 1000, timings=timings)
+
+
+# Attempts
+
+
+def claim_send(connection: Connection, call_id: str, note: AttemptNote, *, repeatable: bool) -> bool:
+    """Win the right to send a write. A row that was never claimed was never sent."""
+    row = calls.lock(connection, call_id)
+    # The other claim may be from an attempt that Temporal gave up on, and that is still alive.
+    if repeatable:
+        rival = row.sends > 0 and row.target != note.target
+    else:
+        rival = row.sends > 0 or any(old.outcome != "never_sent" for old in row.attempts)
+    if rival or not allows(Transition.CLAIM, row):
+        return False
+    _move(connection, row, Transition.CLAIM, sends=row.sends + 1, target=note.target, attempts=row.with_attempt(note))
+    return True
+
+
+def note_attempt(connection: Connection, call_id: str, note: AttemptNote) -> CallRow:
+    """Record an attempt that did not end the call, and release its claim if it provably had no effect."""
+    row = calls.lock(connection, call_id)
+    if not allows(Transition.RELEASE, row):
+        return row
+    claimed = any(old.number == note.number and old.outcome == "sending" for old in row.attempts)
+    sends = row.sends - (claimed and note.outcome in ("never_sent", "refused"))
+    # The target of the claims that stand must not be forgotten for an older attempt's.
+    target = row.target if sends else note.target
+    return _move(connection, row, Transition.RELEASE, sends=sends, target=target, attempts=row.with_attempt(note))
+
+
+# Ends
+
+
+def hear(connection: Connection, row: CallRow, outcome: Outcome) -> CallRow:
+    """The target itself has said how the call went. That settles an unknown outcome, and overrules a person."""
+    if not allows(Transition.HEAR, row):
+        return row
+    if row.resolved_by and row.status != outcome.status:
+        outcome = _overrule(connection, row, outcome)
+    return _close(connection, row, Transition.HEAR, outcome, sends=0 if outcome.error else row.sends, resolved_by=None)
+
+
+def _overrule(connection: Connection, row: CallRow, outcome: Outcome) -> Outcome:
+    said = (
+        f"{row.resolved_by} had resolved this call as {row.status}, but the target then said that it {outcome.status}."
+    )
+    risk = "It has not taken effect." if outcome.error else "Check whether it was also sent anew."
+    text = f"A call of {row.tool} by {row.caller}: {said} {risk}"
+    facts = {"resolved_as": row.status, "resolved_by": row.resolved_by, "status": outcome.status}
+    add_event(connection, call_event(row, "call.late_reply", text, **facts))
+    return outcome.model_copy(update={"warnings": (*outcome.warnings, said)})
+
+
+def end(connection: Connection, row: CallRow, outcome: Outcome, **columns: Any) -> CallRow:
+    """The gateway or an approver ends an open call. For a write that holds a claim, the outcome is then unknown."""
+    return _close(connection, row, Transition.END, outcome, **columns) if allows(Transition.END, row) else row
+
+
+def cancel(connection: Connection, row: CallRow, outcome: Outcome) -> CallRow:
+    if not allows(Transition.CANCEL, row):
+        raise TooLate("The write has been sent and cannot be recalled. Wait for its result.")
+    # Whoever cancels has the answer, so the same write may be asked for anew.
+    return _close(connection, row, Transition.CANCEL, outcome, wake_pending=True, join_digest=None)
+
+
+def expire(connection: Connection, row: CallRow, outcome: Outcome, *, seen: CallRow) -> CallRow:
+    """End a call that was `seen` past its deadline, unless it has been given another since."""
+    if not allows(Transition.EXPIRE, row) or row.deadline != seen.deadline:
+        return row
+    return _close(connection, row, Transition.EXPIRE, outcome)
+
+
+def extend(connection: Connection, row: CallRow, *, seen: CallRow) -> CallRow:
+    """Its workflow lives, and may rightly take longer: it waits for a slot, or it is a chain with steps to finish."""
+    if not allows(Transition.EXTEND, row) or row.deadline != seen.deadline:
+        return row
+    return _move(connection, row, Transition.EXTEND, deadline=time.time() + CHECK_AFTER_S)
+
+
+def resolve(connection: Connection, row: CallRow, outcome: Outcome, *, by: str) -> CallRow:
+    """Settle an unknown outcome with what a person found at the target."""
+    if not allows(Transition.RESOLVE, row):
+        raise Conflict(f"Only an unknown outcome can be resolved, and this call is {row.status}.")
+    freed = {"sends": 0, "join_digest": None} if outcome.error else {}
+    return _close(connection, row, Transition.RESOLVE, outcome, resolved_by=by, **freed)
+
+
+def restore_waiting(connection: Connection, row: CallRow, sealed_plan: bytes) -> CallRow:
+    """After a restore, a call that waited for approval waits on, and the sweep gives it a new workflow."""
+    return _move(connection, row, Transition.RESTORE, plan=sealed_plan, started=False, wake_pending=False)
+
+
+def restore_running(connection: Connection, row: CallRow, outcome: Outcome) -> CallRow:
+    """After a restore, a write counts as sent whatever its row says: it may have left a moment after the backup."""
+    sends = max(row.sends, 1) if row.is_write else row.sends
+    return _close(connection, row, Transition.RESTORE, outcome, sends=sends, wake_pending=False)
+
+
+def _close(connection: Connection, row: CallRow, transition: Transition, outcome: Outcome, **columns: Any) -> CallRow:
+    row = _move(connection, row, transition, **ended(row.model_copy(update=columns), outcome), **columns)
+    if outcome.overflow is not None:
+        calls.add_overflow(connection, row.id, outcome.overflow)
+    if row.status == Status.OUTCOME_UNKNOWN:
+        text = f"A call of {row.tool} by {row.caller} may or may not have taken effect. Check it, then resolve it."
+        add_event(connection, call_event(row, "call.outcome_unknown", text))
+    return row
+
+
+def ended(row: CallRow, outcome: Outcome) -> dict[str, Any]:
+    """The columns that change when `row` ends."""
+    attempts = row.with_attempt(outcome.attempt)
+    status, error = outcome.status, outcome.error
+    if error and row.is_write and row.kind == "call":
+        if row.sends:
+            status, error = Status.OUTCOME_UNKNOWN, _as_unknown(error)
+        error = error.model_copy(update={"sent": any(note.outcome != "never_sent" for note in attempts)})
+    duration_ms = row.age_ms
+    result = Result(
+        invocation_id=row.id,
+        trace_id=row.trace_id,
+        status=status,
+        data=outcome.data,
+        error=error,
+        data_freshness=outcome.data_freshness,
+        data_age_ms=outcome.data_age_ms,
+        attempts=len(attempts),
+        needs_human_confirmation=status == Status.OUTCOME_UNKNOWN or outcome.needs_human,
+        duration_ms=duration_ms,
+        truncated=outcome.truncated,
+        warnings=list(outcome.warnings),
+        **outcome.extra,
+    )
+    timings = dict(row.timings)
+    if attempts:
+        timings["target"] = round(sum(note.duration_ms or 0 for note in attempts), 1)
+    return {
+        "status": status,
+        "error_code": error.code if error else None,
+        "target": attempts[-1].target if attempts else None,
+        "queued_at": None,
+        "ended_at": time.time(),
+        "duration_ms": duration_ms,
+        "timings": timings,
+        "attempts": attempts,
+        "trim": outcome.trim,
+        "result": result,
+        "withheld": bytes.fromhex(outcome.withheld) if outcome.withheld else None,
+        "plan": row.plan if status == Status.OUTCOME_UNKNOWN else None,
+    }
+
+
+def _as_unknown(error: ErrorInfo) -> ErrorInfo:
+    message = f"{error.message} The write may have taken effect: a person must check before it is sent again."
+    return error.model_copy(update={"message": message, "next": Next.ASK_HUMAN, "retry_after_ms": None})
+
+
+# What a row notes beside its state
+
+
+def change(connection: Connection, row: CallRow, **columns: Any) -> CallRow:
+    """For columns that leave the state as it is."""
+    changed = row.model_copy(update=columns)
+    if state_of(changed) != state_of(row):
+        raise IllegalTransition(f"only a transition may take call {row.id} out of {state_of(row).name}")
+    calls.update(connection, row.id, **columns)
+    return changed
+
+
+def amend(connection: Connection, row: CallRow, changes: Callable[[Outline], dict[str, Any]]) -> CallRow:
+    """Change a chain's outline."""
+    outline = Outline.model_validate(row.outline)
+    return change(connection, row, outline=outline.model_copy(update=changes(outline)).model_dump(mode="json"))
+
+
+def stop_joining(connection: Connection, call_id: str) -> None:
+    """From now on, an identical keyless write is a new call."""
+    calls.update(connection, call_id, join_digest=None)
+
+
+def note_started(connection: Connection, call_id: str) -> None:
+    calls.update(connection, call_id, started=True)
+
+
+def doubt_start(connection: Connection, call_id: str) -> None:
+    """Have the sweep start its workflow. Never a child's: its parent would take `already started` for `ended`."""
+    if (row := calls.find(connection, call_id)) and row.parent_id is None:
+        calls.update(connection, call_id, started=False)
+
+
+def note_wake(connection: Connection, call_id: str, *, pending: bool) -> None:
+    """Whether its workflow has yet to be told that the row changed."""
+    calls.update(connection, call_id, wake_pending=pending)
