@@ -61,6 +61,7 @@ MOVED = {
     "activities.targets": "activities.targets.selection",
     "activities.tasks": "activities.calls.tasks",
     "app.api.asking": "app.api.dependencies",
+    "app.api.asking:TheGateway": "app.api.main:TheGateway",
     "app.api.door": "app.api.middleware",
     "app.api.door:Door": "app.api.middleware:RequestChecks",
     "app.backing": "app.runtime.infrastructure",

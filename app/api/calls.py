@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from agent_reach import Result
-from app.api.dependencies import CurrentAdmin, CurrentCaller, CurrentOrigin, TheGateway, WaitMs
+from app.api.dependencies import CurrentAdmin, CurrentCaller, CurrentOrigin, TheCalls, WaitMs
 from app.api.responses import STILL_OPEN, answer
 from app.services.calls import Resolution, ResultPage
 from core.calls.requests import CallRequest
@@ -23,31 +23,31 @@ KEY_HEADER = {
 
 
 @router.post("", response_model=Result, responses=STILL_OPEN, openapi_extra=KEY_HEADER)
-async def make_call(body: CallRequest, caller: CurrentCaller, origin: CurrentOrigin, gateway: TheGateway) -> Response:
-    return answer(await gateway.calls.submit(caller, body, origin))
+async def make_call(body: CallRequest, caller: CurrentCaller, origin: CurrentOrigin, calls: TheCalls) -> Response:
+    return answer(await calls.submit(caller, body, origin))
 
 
 @router.get("/{invocation_id}", response_model=Result, responses=STILL_OPEN)
 async def get_call(
-    invocation_id: str, caller: CurrentCaller, origin: CurrentOrigin, gateway: TheGateway, wait_ms: WaitMs = 0
+    invocation_id: str, caller: CurrentCaller, origin: CurrentOrigin, calls: TheCalls, wait_ms: WaitMs = 0
 ) -> Response:
-    return answer(await gateway.calls.get(caller, invocation_id, wait_ms, origin))
+    return answer(await calls.get(caller, invocation_id, wait_ms, origin))
 
 
 @router.get("/{invocation_id}/pages")
 async def read_on(
-    invocation_id: str, caller: CurrentCaller, gateway: TheGateway, offset: Annotated[int, Query(ge=0)] = 0
+    invocation_id: str, caller: CurrentCaller, calls: TheCalls, offset: Annotated[int, Query(ge=0)] = 0
 ) -> ResultPage:
     """The whole text of a result that was cut, a page at a time."""
-    return await gateway.calls.page(caller, invocation_id, offset)
+    return await calls.page(caller, invocation_id, offset)
 
 
 @router.post("/{invocation_id}/cancel", response_model=Result, responses=STILL_OPEN)
-async def cancel_call(invocation_id: str, caller: CurrentCaller, gateway: TheGateway) -> Response:
-    return answer(await gateway.calls.cancel(caller, invocation_id))
+async def cancel_call(invocation_id: str, caller: CurrentCaller, calls: TheCalls) -> Response:
+    return answer(await calls.cancel(caller, invocation_id))
 
 
 @router.post("/{invocation_id}/resolve")
-async def resolve_call(invocation_id: str, body: Resolution, admin: CurrentAdmin, gateway: TheGateway) -> Result:
+async def resolve_call(invocation_id: str, body: Resolution, admin: CurrentAdmin, calls: TheCalls) -> Result:
     """Settle an unknown outcome with what a person found at the target."""
-    return await gateway.calls.resolve(admin, invocation_id, body)
+    return await calls.resolve(admin, invocation_id, body)

@@ -3,7 +3,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, Response
 
 from app.api.calls import KEY_HEADER
-from app.api.dependencies import CurrentCaller, CurrentOrigin, TheGateway, WaitMs
+from app.api.dependencies import CurrentCaller, CurrentOrigin, TheChains, WaitMs
 from app.api.responses import answer
 from core.calls.requests import ChainRequest
 from core.chains.drawing import as_svg
@@ -18,27 +18,27 @@ _INERT = {"Content-Security-Policy": "default-src 'none'; sandbox", "X-Content-T
 
 
 @router.post("", response_model=ChainResult, responses=_OPEN, openapi_extra=KEY_HEADER)
-async def run_chain(body: ChainRequest, caller: CurrentCaller, origin: CurrentOrigin, gateway: TheGateway) -> Response:
-    return answer(await gateway.chains.submit(caller, body, origin))
+async def run_chain(body: ChainRequest, caller: CurrentCaller, origin: CurrentOrigin, chains: TheChains) -> Response:
+    return answer(await chains.submit(caller, body, origin))
 
 
 @router.get("/{chain_id}", response_model=ChainResult, responses=_OPEN)
 async def get_chain(
-    chain_id: str, caller: CurrentCaller, origin: CurrentOrigin, gateway: TheGateway, wait_ms: WaitMs = 0
+    chain_id: str, caller: CurrentCaller, origin: CurrentOrigin, chains: TheChains, wait_ms: WaitMs = 0
 ) -> Response:
-    return answer(await gateway.chains.get(caller, chain_id, wait_ms, origin))
+    return answer(await chains.get(caller, chain_id, wait_ms, origin))
 
 
 @router.post("/{chain_id}/cancel", response_model=ChainResult, responses=_OPEN)
-async def cancel_chain(chain_id: str, caller: CurrentCaller, gateway: TheGateway) -> Response:
-    return answer(await gateway.chains.cancel(caller, chain_id))
+async def cancel_chain(chain_id: str, caller: CurrentCaller, chains: TheChains) -> Response:
+    return answer(await chains.cancel(caller, chain_id))
 
 
 @router.get("/{chain_id}/topology", response_model=Topology, responses=_PICTURES)
 async def get_topology(
-    chain_id: str, caller: CurrentCaller, gateway: TheGateway, format: Literal["json", "svg", "mermaid"] = "json"
+    chain_id: str, caller: CurrentCaller, chains: TheChains, format: Literal["json", "svg", "mermaid"] = "json"
 ) -> Topology | Response:
-    topology = await gateway.chains.topology(caller, chain_id)
+    topology = await chains.topology(caller, chain_id)
     if format == "svg":
         return Response(as_svg(topology), media_type="image/svg+xml; charset=utf-8", headers=_INERT)
     return Response(as_mermaid(topology), media_type="text/plain", headers=_INERT) if format == "mermaid" else topology

@@ -1,20 +1,43 @@
 """What handlers ask for in their signatures."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
 
-from app.runtime.gateway import Gateway
+from activities.calls.tasks import Tasks
+from activities.targets.selection import Targets
+from app.registry.service import Registry
+from app.registry.subscriptions import Subscriptions
+from app.services.approvals import Approvals
+from app.services.calls import Calls
+from app.services.chains import Chains
+from app.services.explain import Explainer
 from app.services.read_access import require_admin
+from app.services.readiness import Readiness
+from app.services.records import Records
+from app.services.sessions import Sessions
+from app.services.stats import Stats
+from app.services.tools import Tools
+from app.telemetry.service import Telemetry
 from core.auth.identity import Caller
+from core.auth.keys import Keys
+from core.auth.switches import Switches
 from core.base.paging import MAX_PAGE
 from core.calls.admission import Origin
 from core.calls.requests import Wait
+from core.catalog.live import LiveCatalog
+from core.discovery.service import Discovery
+from core.policy.quotas import Quotas
+from core.store.database import Store
 
 
-async def _gateway(request: Request) -> Gateway:
-    gateway: Gateway = request.app.state.gateway
-    return gateway
+def part(kind: type) -> Any:
+    """The process's one part of that class. A handler is given those that it names, and can reach no other."""
+
+    async def find(request: Request) -> Any:
+        return request.app.state.parts[kind]
+
+    return Depends(find)
 
 
 async def _caller(request: Request) -> Caller:
@@ -32,7 +55,27 @@ async def _origin(request: Request) -> Origin:
     return origin
 
 
-TheGateway = Annotated[Gateway, Depends(_gateway)]
+TheApprovals = Annotated[Approvals, part(Approvals)]
+TheCalls = Annotated[Calls, part(Calls)]
+TheChains = Annotated[Chains, part(Chains)]
+TheDiscovery = Annotated[Discovery, part(Discovery)]
+TheExplainer = Annotated[Explainer, part(Explainer)]
+TheKeys = Annotated[Keys, part(Keys)]
+TheLiveCatalog = Annotated[LiveCatalog, part(LiveCatalog)]
+TheQuotas = Annotated[Quotas, part(Quotas)]
+TheReadiness = Annotated[Readiness, part(Readiness)]
+TheRecords = Annotated[Records, part(Records)]
+TheRegistry = Annotated[Registry, part(Registry)]
+TheSessions = Annotated[Sessions, part(Sessions)]
+TheStats = Annotated[Stats, part(Stats)]
+TheStore = Annotated[Store, part(Store)]
+TheSubscriptions = Annotated[Subscriptions, part(Subscriptions)]
+TheSwitches = Annotated[Switches, part(Switches)]
+TheTargets = Annotated[Targets, part(Targets)]
+TheTasks = Annotated[Tasks, part(Tasks)]
+TheTelemetry = Annotated[Telemetry, part(Telemetry)]
+TheTools = Annotated[Tools, part(Tools)]
+
 CurrentCaller = Annotated[Caller, Depends(_caller)]
 CurrentAdmin = Annotated[Caller, Depends(_admin)]
 CurrentOrigin = Annotated[Origin, Depends(_origin)]

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query
 from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
-from app.api.dependencies import CurrentAdmin, CurrentCaller, TheGateway
-from app.runtime.gateway import Gateway
+from app.api.dependencies import CurrentAdmin, CurrentCaller, TheDiscovery, TheLiveCatalog, TheStore, TheTools
 from core.base.errors import NotFound, UnknownTool
 from core.base.model import Frozen
 from core.base.paging import MAX_PAGE, Page
 from core.calls.requests import Comment, Label
 from core.discovery.messages import MAX_BATCH, Discovered, DiscoverOptions, DiscoverRequest
 from core.discovery.records import DAY_S
+from core.discovery.service import Discovery
 from core.discovery.standing import Override, Standing
 from core.store.discovery import Evaluation, Sampled, last_evaluation, sample_discoveries, save_evaluation
 
@@ -62,65 +62,67 @@ class Overrule(Frozen):
 
 
 @router.post("/discover")
-async def discover(body: DiscoverRequest, caller: CurrentCaller, gateway: TheGateway) -> Discovered:
+async def discover(body: DiscoverRequest, caller: CurrentCaller, tools: TheTools) -> Discovered:
     """The tools that fit a task, among those that the caller may use."""
-    return await gateway.tools.discover(caller, body)
+    return await tools.discover(caller, body)
 
 
 @router.post("/discover/batch")
-async def discover_batch(body: Batch, caller: CurrentCaller, gateway: TheGateway) -> BatchAnswer:
+async def discover_batch(body: Batch, caller: CurrentCaller, tools: TheTools) -> BatchAnswer:
     """An answer for each request, in order. Each counts against the rate limit, and one refusal refuses all."""
     requests = body.requests()
     results: list[Discovered] = []
     for start in range(0, len(requests), AT_ONCE):
-        results += await asyncio.gather(*(gateway.tools.discover(caller, one) for one in requests[start:][:AT_ONCE]))
+        results += await asyncio.gather(*(tools.discover(caller, one) for one in requests[start:][:AT_ONCE]))
     return BatchAnswer(results=results)
 
 
 @router.get("/discoveries/sample")
 async def sample(
     _: CurrentAdmin,
-    gateway: TheGateway,
+    store: TheStore,
     count: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 200,
     days: Annotated[float, Query(gt=0, le=3650)] = 7,
     tenant: Label | None = None,
 ) -> Page[Sampled]:
     """Recorded tasks, drawn at random for labelling."""
-    await gateway.store.flush()
+    await store.flush()
     since = time.time() - days * DAY_S
-    return Page[Sampled](items=await gateway.store.read(lambda c: sample_discoveries(c, count, since, tenant)))
+    return Page[Sampled](items=await store.read(lambda c: sample_discoveries(c, count, since, tenant)))
 
 
-def _standings(gateway: Gateway) -> Page[Standing]:
-    found = gateway.discovery.standings.by_tool
+def _standings(discovery: Discovery) -> Page[Standing]:
+    found = discovery.standings.by_tool
     return Page[Standing](items=[found[tool] for tool in sorted(found) if found[tool].state != "healthy"])
 
 
 @router.get("/standings")
-async def list_standings(_: CurrentAdmin, gateway: TheGateway) -> Page[Standing]:
+async def list_standings(_: CurrentAdmin, discovery: TheDiscovery) -> Page[Standing]:
     """The tools that are out of discovery, on probation, or pinned."""
-    await gateway.discovery.standings.refresh()
-    return _standings(gateway)
+    await discovery.standings.refresh()
+    return _standings(discovery)
 
 
 @router.post("/standings")
-async def overrule(body: Overrule, admin: CurrentAdmin, gateway: TheGateway) -> Page[Standing]:
-    if body.tool not in gateway.live.current.tools and body.tool not in gateway.discovery.standings.by_tool:
+async def overrule(
+    body: Overrule, admin: CurrentAdmin, live: TheLiveCatalog, discovery: TheDiscovery
+) -> Page[Standing]:
+    if body.tool not in live.current.tools and body.tool not in discovery.standings.by_tool:
         raise UnknownTool(f"There is no tool named {body.tool}.")
-    await gateway.discovery.standings.override(body.tool, body.state, reason=body.reason, actor=admin.id)
-    return _standings(gateway)
+    await discovery.standings.override(body.tool, body.state, reason=body.reason, actor=admin.id)
+    return _standings(discovery)
 
 
 @router.get("/evaluation")
-async def get_evaluation(_: CurrentAdmin, gateway: TheGateway) -> Evaluation:
+async def get_evaluation(_: CurrentAdmin, store: TheStore) -> Evaluation:
     """The last evaluation that was published."""
-    if evaluation := await gateway.store.read(last_evaluation):
+    if evaluation := await store.read(last_evaluation):
         return evaluation
     raise NotFound("No evaluation has been published. `agent-reach eval DIR --publish` does so.")
 
 
 @router.put("/evaluation")
-async def publish_evaluation(body: Evaluation, admin: CurrentAdmin, gateway: TheGateway) -> Evaluation:
+async def publish_evaluation(body: Evaluation, admin: CurrentAdmin, store: TheStore) -> Evaluation:
     evaluation = body.model_copy(update={"at": time.time(), "actor": admin.id})
-    await gateway.store.write(lambda connection: save_evaluation(connection, evaluation))
+    await store.write(lambda connection: save_evaluation(connection, evaluation))
     return evaluation

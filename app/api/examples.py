@@ -3,7 +3,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import Field
 
-from app.api.dependencies import CurrentAdmin, Limit, TheGateway
+from app.api.dependencies import CurrentAdmin, Limit, TheDiscovery
 from core.base.model import Frozen
 from core.base.paging import MAX_PAGE, Page
 from core.calls.requests import Label
@@ -20,7 +20,7 @@ class Review(Frozen):
 @router.get("")
 async def list_examples(
     _: CurrentAdmin,
-    gateway: TheGateway,
+    discovery: TheDiscovery,
     tenant: Label | None = None,
     tool: Label | None = None,
     state: State | None = None,
@@ -28,13 +28,13 @@ async def list_examples(
     limit: Limit = 100,
 ) -> Page[Example]:
     """What discovery has learnt from use."""
-    return await gateway.discovery.examples.page(tenant=tenant, tool=tool, state=state, cursor=cursor, limit=limit)
+    return await discovery.examples.page(tenant=tenant, tool=tool, state=state, cursor=cursor, limit=limit)
 
 
 @router.post("/review")
-async def review_examples(body: Review, admin: CurrentAdmin, gateway: TheGateway) -> Page[Example]:
-    found = await gateway.discovery.examples.review(
+async def review_examples(body: Review, admin: CurrentAdmin, discovery: TheDiscovery) -> Page[Example]:
+    found = await discovery.examples.review(
         body.ids, "adopted" if body.decision == "adopt" else "rejected", actor=admin.id
     )
-    await gateway.discovery.apply_examples()
+    await discovery.apply_examples()
     return Page[Example](items=found)

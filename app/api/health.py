@@ -2,7 +2,7 @@ from importlib.metadata import version
 
 from fastapi import APIRouter
 
-from app.api.dependencies import CurrentAdmin, TheGateway
+from app.api.dependencies import CurrentAdmin, TheLiveCatalog, TheReadiness
 from core.base.errors import Unavailable
 from core.base.model import Frozen
 from core.catalog.problems import Problem
@@ -24,21 +24,21 @@ class CatalogStatus(Frozen):
 
 
 @router.get("/health")
-async def health(gateway: TheGateway) -> Alive:
-    return Alive(tools_registered=len(gateway.live.current.tools))
+async def health(live: TheLiveCatalog) -> Alive:
+    return Alive(tools_registered=len(live.current.tools))
 
 
 @router.get("/ready")
-async def ready(gateway: TheGateway) -> dict[str, str]:
+async def ready(readiness: TheReadiness) -> dict[str, str]:
     """200 once calls and discovery can be served."""
-    if down := await gateway.parts_down():
+    if down := await readiness.parts_down():
         store = " The store cannot be written." if "database" in down else ""
         raise Unavailable(f"Not ready: {', '.join(down)}.{store}")
     return {"status": "ready"}
 
 
 @router.get("/v1/catalog")
-async def catalog_status(_: CurrentAdmin, gateway: TheGateway) -> CatalogStatus:
+async def catalog_status(_: CurrentAdmin, live: TheLiveCatalog) -> CatalogStatus:
     """What is served, and why the latest edit is not."""
-    catalog = gateway.live.current
-    return CatalogStatus(version=catalog.version, tools=len(catalog.tools), errors=list(gateway.live.problems))
+    catalog = live.current
+    return CatalogStatus(version=catalog.version, tools=len(catalog.tools), errors=list(live.problems))

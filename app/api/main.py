@@ -1,6 +1,6 @@
 """The HTTP application."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -24,12 +24,19 @@ from app.api import (
     switches,
     tools,
 )
+from app.api.dependencies import part
 from app.api.middleware import RequestChecks
 from app.api.responses import REFUSALS, refusal
 from app.console.main import mount_console
+from app.console.provider import Provider
+from app.console.sign_ins import SignIns
+from app.mcp.handlers import Handlers
 from app.mcp.routes import mount_mcp
 from app.runtime.gateway import Gateway
 from core.base.errors import InvalidRequest, NotFound, ReachError, describe
+
+# For routes that a program adds to the API. The gateway's own name the parts that they need.
+TheGateway = Annotated[Gateway, part(Gateway)]
 
 # `records` comes before `calls`, or /v1/calls/export would be taken for an id.
 ROUTERS = (
@@ -62,12 +69,15 @@ def create_api(gateway: Gateway) -> FastAPI:
         responses=REFUSALS,
         telemetry={"tracing": False, "metrics": False, "logs": False},
     )
+    settings, vault = gateway.settings, gateway.vault
+    console_parts = (SignIns(gateway.redis, vault, gateway.keys), Provider(settings, vault, gateway.oidc))
     api.state.gateway = gateway
-    mount_mcp(api, gateway)
-    mount_console(api, gateway)
+    api.state.parts = {type(it): it for it in (gateway, *vars(gateway).values(), *console_parts)}
+    mount_mcp(api, settings, Handlers(gateway.live, gateway.tools, gateway.calls, gateway.chains))
+    mount_console(api)
     for module in ROUTERS:
         api.include_router(module.router)
-    api.add_middleware(RequestChecks, gateway=gateway)
+    api.add_middleware(RequestChecks, settings, gateway.authenticator, gateway.duplicates)
     for kind in (ReachError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _refuse)
     _describe_bearer(api)
@@ -88,7 +98,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
 
 
 def _describe_bearer(api: FastAPI) -> None:
-    """The door checks credentials, so FastAPI knows nothing of them."""
+    """`RequestChecks` checks credentials, so FastAPI knows nothing of them."""
     plain = api.openapi
 
     def openapi() -> dict[str, Any]:

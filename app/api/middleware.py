@@ -9,9 +9,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.responses import refusal
-from app.runtime.gateway import Gateway
+from core.auth.authenticator import Authenticator
 from core.base.errors import Forbidden, InvalidRequest, ReachError, TooLarge, Unauthenticated
+from core.base.settings import Settings
 from core.calls.admission import Origin
+from core.calls.duplicates import Duplicates
 
 MAX_DEPTH = 64
 # A whole configuration, sent by `apply` or `diff`.
@@ -25,9 +27,11 @@ _SELF_GUARDED = ("/console/", "/.well-known/", "/callbacks/")
 class RequestChecks:
     """Leaves `caller` and `origin` in the request's state."""
 
-    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, authenticator: Authenticator, duplicates: Duplicates) -> None:
         self._app = app
-        self._gateway = gateway
+        self._settings = settings
+        self._authenticator = authenticator
+        self._duplicates = duplicates
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -54,7 +58,7 @@ class RequestChecks:
             if delivered:
                 with contextlib.suppress(ReachError):
                     for call_id in origin.carried:
-                        await self._gateway.admission.duplicates.delivered(call_id)
+                        await self._duplicates.delivered(call_id)
 
         return await self._app(scope, receive_again, send_and_note)
 
@@ -64,13 +68,13 @@ class RequestChecks:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not token.strip():
                 raise Unauthenticated("Send a key in the header `Authorization: Bearer KEY`.")
-            request.state.caller = await self._gateway.authenticate(token.strip())
+            request.state.caller = await self._authenticator.authenticate(token.strip())
             tenant = request.state.caller.tenant
             if unquote(headers.get("x-reach-tenant", tenant)) != tenant:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {tenant}.")
         if "\0" in path or b"%00" in request.scope["query_string"]:
             raise InvalidRequest("The URL holds a NUL character.")
-        limit = MAX_BUNDLE_BYTES if path.startswith(_BUNDLES) else self._gateway.settings.max_body_bytes
+        limit = MAX_BUNDLE_BYTES if path.startswith(_BUNDLES) else self._settings.max_body_bytes
         body = await _read(request, int(headers.get("content-length") or 0), limit)
         if body and not path.startswith("/console"):
             body = body.removeprefix(b"\xef\xbb\xbf")
@@ -81,9 +85,9 @@ class RequestChecks:
         return body
 
     def _challenge(self, request: Request) -> str:
-        if self._gateway.oidc is None:
+        if not self._settings.oidc_issuer:
             return "Bearer"
-        base = (self._gateway.settings.public_url or str(request.base_url)).rstrip("/")
+        base = (self._settings.public_url or str(request.base_url)).rstrip("/")
         return f'Bearer resource_metadata="{base}/.well-known/oauth-protected-resource/mcp"'
 
 

@@ -2,7 +2,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.api.dependencies import CurrentCaller, Cursor, Limit, TheGateway
+from app.api.dependencies import CurrentCaller, Cursor, Limit, TheRegistry
 from app.registry.messages import ApplyRequest, ApplyResult, Export, Proposal, RollbackRequest, VersionDetail
 from core.base.paging import Page
 from core.registry.diff import Diff
@@ -13,42 +13,42 @@ Name = Annotated[str | None, Query(max_length=200)]
 
 
 @router.post("/diff")
-async def diff(body: Proposal, caller: CurrentCaller, gateway: TheGateway) -> Diff:
+async def diff(body: Proposal, caller: CurrentCaller, registry: TheRegistry) -> Diff:
     """What these files would change, and for whom."""
-    return await gateway.registry.diff(caller, body)
+    return await registry.diff(caller, body)
 
 
 @router.post("/apply")
-async def apply(body: ApplyRequest, caller: CurrentCaller, gateway: TheGateway, response: Response) -> ApplyResult:
+async def apply(body: ApplyRequest, caller: CurrentCaller, registry: TheRegistry, response: Response) -> ApplyResult:
     """Validate, dry-run and publish. 202 if the change waits for approval."""
-    return _answered(await gateway.registry.apply(caller, body), response)
+    return _answered(await registry.apply(caller, body), response)
 
 
 @router.post("/rollback")
 async def rollback(
-    caller: CurrentCaller, gateway: TheGateway, response: Response, body: RollbackRequest | None = None
+    caller: CurrentCaller, registry: TheRegistry, response: Response, body: RollbackRequest | None = None
 ) -> ApplyResult:
     """Publish an earlier version again. 202 if the change waits for approval."""
-    return _answered(await gateway.registry.rollback(caller, body or RollbackRequest()), response)
+    return _answered(await registry.rollback(caller, body or RollbackRequest()), response)
 
 
 @router.get("/versions")
 async def history(
-    caller: CurrentCaller, gateway: TheGateway, tool: Name = None, cursor: Cursor = None, limit: Limit = 50
+    caller: CurrentCaller, registry: TheRegistry, tool: Name = None, cursor: Cursor = None, limit: Limit = 50
 ) -> Page[Publication]:
     """Who published what, when and why; newest first."""
-    return await gateway.registry.history(caller, tool=tool, cursor=cursor, limit=limit)
+    return await registry.history(caller, tool=tool, cursor=cursor, limit=limit)
 
 
 @router.get("/versions/{version}")
-async def show_version(version: str, caller: CurrentCaller, gateway: TheGateway) -> VersionDetail:
-    return await gateway.registry.show(caller, version)
+async def show_version(version: str, caller: CurrentCaller, registry: TheRegistry) -> VersionDetail:
+    return await registry.show(caller, version)
 
 
 @router.get("/export")
-async def export(caller: CurrentCaller, gateway: TheGateway, version: Name = None, team: Name = None) -> Export:
+async def export(caller: CurrentCaller, registry: TheRegistry, version: Name = None, team: Name = None) -> Export:
     """The files of a version as they were typed. By default, the latest."""
-    return await gateway.registry.export(caller, version, team)
+    return await registry.export(caller, version, team)
 
 
 def _answered(outcome: ApplyResult, response: Response) -> ApplyResult:

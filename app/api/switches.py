@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 from pydantic import Field
 
-from app.api.dependencies import CurrentAdmin, TheGateway
+from app.api.dependencies import CurrentAdmin, TheLiveCatalog, TheSwitches
 from core.auth.switches import Switch, SwitchKind
 from core.base.errors import UnknownTool
 from core.base.model import Frozen
@@ -19,16 +19,16 @@ class Flip(Frozen):
 
 
 @router.get("")
-async def list_switches(_: CurrentAdmin, gateway: TheGateway) -> Page[Switch]:
+async def list_switches(_: CurrentAdmin, switches: TheSwitches) -> Page[Switch]:
     """What is switched off."""
-    await gateway.switches.refresh()
-    return Page[Switch](items=list(gateway.switches.off.values()))
+    await switches.refresh()
+    return Page[Switch](items=list(switches.off.values()))
 
 
 @router.post("")
-async def flip_switch(body: Flip, admin: CurrentAdmin, gateway: TheGateway) -> Page[Switch]:
+async def flip_switch(body: Flip, admin: CurrentAdmin, live: TheLiveCatalog, switches: TheSwitches) -> Page[Switch]:
     # A mistyped name must not look like a tool that is safely off.
-    if body.kind == "tool" and not body.enabled and body.name not in gateway.live.current.tools:
+    if body.kind == "tool" and not body.enabled and body.name not in live.current.tools:
         raise UnknownTool(f"There is no tool named {body.name}.")
-    await gateway.switches.set(**dict(body), actor=admin.id)
-    return Page[Switch](items=list(gateway.switches.off.values()))
+    await switches.set(**dict(body), actor=admin.id)
+    return Page[Switch](items=list(switches.off.values()))

@@ -12,7 +12,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.console.formats import url
 from app.console.pages import calls, inbox, overview, playground, sign_in, tools, versions
 from app.console.visit import HOME, NotSignedIn, Visit, go_to, guard
-from app.runtime.gateway import Gateway
 from core.base.errors import InvalidRequest, NotFound, ReachError, describe
 
 GUARDED = (inbox, tools, playground, calls, overview, versions)
@@ -27,9 +26,9 @@ _HEADERS = {
 }
 
 
-def mount_console(api: FastAPI, gateway: Gateway) -> None:
+def mount_console(api: FastAPI) -> None:
     console = FastAPI(openapi_url=None)
-    console.state.gateway = gateway
+    console.state.parts = api.state.parts
     console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     console.include_router(sign_in.router)
     for module in GUARDED:

@@ -7,23 +7,31 @@ from urllib.parse import quote
 
 import httpx
 
-from app.runtime.gateway import Gateway
 from core.auth.identity import Caller
 from core.auth.oidc import Oidc
 from core.base.errors import NotFound, Unauthenticated, Unavailable
+from core.base.settings import Settings
+from core.base.vault import Vault
 
 _TIMEOUT_S = 10
 
 
-def is_offered(gateway: Gateway) -> bool:
-    return bool(gateway.oidc and gateway.settings.oidc_client_id)
+@dataclass(frozen=True)
+class Provider:
+    settings: Settings
+    vault: Vault
+    oidc: Oidc | None
+
+
+def is_offered(provider: Provider) -> bool:
+    return bool(provider.oidc and provider.settings.oidc_client_id)
 
 
 @dataclass(frozen=True)
 class ProviderSignIn:
     """One attempt. Its state, nonce and verifier all derive from `seed`, which only the browser's cookie holds."""
 
-    gateway: Gateway
+    provider: Provider
     redirect_uri: str
     seed: str
 
@@ -32,7 +40,7 @@ class ProviderSignIn:
         asked = {
             "response_type": "code",
             "scope": "openid profile email",
-            "client_id": self.gateway.settings.oidc_client_id,
+            "client_id": self.provider.settings.oidc_client_id,
             "redirect_uri": self.redirect_uri,
             "state": self._derive("state"),
             "nonce": self._derive("nonce"),
@@ -46,7 +54,7 @@ class ProviderSignIn:
             raise Unauthenticated("This sign-in began in another browser, or too long ago. Try again.")
         if not code:
             raise Unauthenticated("The provider did not sign you in.")
-        client_id, secret = self.gateway.settings.oidc_client_id or "", self.gateway.settings.oidc_client_secret
+        client_id, secret = self.provider.settings.oidc_client_id or "", self.provider.settings.oidc_client_secret
         form = {
             "grant_type": "authorization_code",
             "code": code,
@@ -67,11 +75,11 @@ class ProviderSignIn:
 
     @property
     def _oidc(self) -> Oidc:
-        if self.gateway.oidc is None or not is_offered(self.gateway):
+        if self.provider.oidc is None or not is_offered(self.provider):
             raise NotFound(
                 "Signing in through a provider needs AGENT_REACH_OIDC_ISSUER and AGENT_REACH_OIDC_CLIENT_ID."
             )
-        return self.gateway.oidc
+        return self.provider.oidc
 
     @property
     def _verifier(self) -> str:
@@ -79,7 +87,7 @@ class ProviderSignIn:
         return self._derive("verifier") + self._derive("more of the verifier")
 
     def _derive(self, purpose: str) -> str:
-        return self.gateway.vault.digest("console", purpose, self.seed)
+        return self.provider.vault.digest("console", purpose, self.seed)
 
     async def _endpoint(self, name: str) -> str:
         if not isinstance(address := (await self._oidc.metadata()).get(name), str):

@@ -4,11 +4,13 @@ import secrets
 from dataclasses import dataclass
 
 from redis import RedisError
+from redis.asyncio import Redis
 
-from app.runtime.gateway import Gateway
 from core.auth.identity import Caller
+from core.auth.keys import Keys
 from core.base.errors import Unavailable
 from core.base.redis_keys import key_in
+from core.base.vault import Vault
 
 KEY_LIFE_S = 12 * 3600
 # The provider is not asked again meanwhile, so this is how long a person whom it has removed stays in.
@@ -18,7 +20,9 @@ LINK_LIFE_S = 900
 
 @dataclass(frozen=True)
 class SignIns:
-    gateway: Gateway
+    redis: Redis
+    vault: Vault
+    keys: Keys
 
     async def begin(self, caller: Caller) -> str:
         return await self._issue("sign-in", caller, KEY_LIFE_S if caller.key_id else OIDC_LIFE_S)
@@ -27,7 +31,7 @@ class SignIns:
         return await self._look_up("GET", "sign-in", token)
 
     async def end(self, token: str) -> None:
-        await self._redis("DEL", self._name("sign-in", token))
+        await self._ask("DEL", self._name("sign-in", token))
 
     async def link(self, caller: Caller) -> str:
         """A path that signs in whoever opens it first."""
@@ -38,22 +42,22 @@ class SignIns:
 
     async def _issue(self, kind: str, caller: Caller, life_s: int) -> str:
         token = secrets.token_urlsafe(32)
-        sealed = self.gateway.vault.seal(caller.model_dump_json().encode())
-        await self._redis("SET", self._name(kind, token), sealed, "EX", life_s)
+        sealed = self.vault.seal(caller.model_dump_json().encode())
+        await self._ask("SET", self._name(kind, token), sealed, "EX", life_s)
         return token
 
     async def _look_up(self, command: str, kind: str, token: str) -> Caller | None:
-        if not token or not (sealed := await self._redis(command, self._name(kind, token))):
+        if not token or not (sealed := await self._ask(command, self._name(kind, token))):
             return None
-        caller = Caller.model_validate_json(self.gateway.vault.unseal(sealed))
-        return await self.gateway.keys.caller_with_key(caller.key_id) if caller.key_id else caller
+        caller = Caller.model_validate_json(self.vault.unseal(sealed))
+        return await self.keys.caller_with_key(caller.key_id) if caller.key_id else caller
 
     def _name(self, kind: str, token: str) -> str:
-        return key_in(self.gateway.redis, f"console:{self.gateway.vault.digest(kind, token)}")
+        return key_in(self.redis, f"console:{self.vault.digest(kind, token)}")
 
-    async def _redis(self, *command: str | bytes | int) -> bytes | None:
+    async def _ask(self, *command: str | bytes | int) -> bytes | None:
         try:
-            answer: bytes | None = await self.gateway.redis.execute_command(*command)  # type: ignore[no-untyped-call]
+            answer: bytes | None = await self.redis.execute_command(*command)  # type: ignore[no-untyped-call]
         except (RedisError, OSError):
             raise Unavailable("Redis is not available, and the console keeps its sign-ins there.") from None
         return answer

@@ -18,9 +18,10 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from app.console import formats, plots
 from app.console.language import language_of, translate
 from app.console.sign_ins import SignIns
-from app.runtime.gateway import Gateway
 from core.auth.identity import AUDITOR, Caller
 from core.base.errors import Forbidden, InvalidRequest, ReachError, Unauthenticated, describe
+from core.base.settings import Settings
+from core.base.vault import Vault
 
 HOME = "/console/"
 SIGN_IN_COOKIE = "reach_sign_in"
@@ -48,8 +49,10 @@ class NotSignedIn(Unauthenticated):
 class Visit:
     def __init__(self, request: Request) -> None:
         self.request = request
-        self.gateway: Gateway = request.app.state.gateway
-        self.sign_ins = SignIns(self.gateway)
+        parts = request.app.state.parts
+        self.sign_ins: SignIns = parts[SignIns]
+        self._settings: Settings = parts[Settings]
+        self._vault: Vault = parts[Vault]
         self.query = {name: value.strip() for name, value in request.query_params.items() if value.strip()}
         self.form: dict[str, str] = {}
         # Shown at the top of the page, and it gives the response its status.
@@ -80,9 +83,8 @@ class Visit:
 
     @property
     def base_url(self) -> str:
-        return (self.gateway.settings.public_url or f"{self.request.url.scheme}://{self.request.url.netloc}").rstrip(
-            "/"
-        )
+        url = self.request.url
+        return (self._settings.public_url or f"{url.scheme}://{url.netloc}").rstrip("/")
 
     def cookie(self, name: str) -> str:
         return self.request.cookies.get(name, "")
@@ -92,7 +94,7 @@ class Visit:
         return self._caller is not None
 
     def form_token(self, cookie: str) -> str:
-        return self.gateway.vault.digest("console form", cookie)
+        return self._vault.digest("console form", cookie)
 
     async def read_form(self, cookie_name: str) -> None:
         """Only a form that the console itself gave to this browser is taken."""

@@ -52,7 +52,9 @@ async def run_demo(*, port: int, data: Path, keep_serving: bool) -> None:
                 await _publish_evaluation(admin, running.gateway.live.current)
             typer.echo(_what_next(url, agent_key, admin_key))
             if keep_serving:
-                link = await SignIns(running.gateway).link(await keys.authenticate(admin_key))
+                link = await SignIns(running.gateway.redis, running.gateway.vault, keys).link(
+                    await keys.authenticate(admin_key)
+                )
                 typer.echo(f"Open the console, signed in. The link works once, within {LINK_LIFE_S // 60} minutes:\n")
                 typer.secho(f"   {url}{link}\n", bold=True)
                 typer.echo("Serving until you press Ctrl-C.")

@@ -13,11 +13,14 @@ from starlette.requests import Request
 from agent_reach import Status
 from app.mcp import builtin_tools, results
 from app.mcp.listing import own_name, page_of
-from app.runtime.gateway import Gateway
+from app.services.calls import Calls
+from app.services.chains import Chains
+from app.services.tools import Tools
 from core.auth.identity import Caller
 from core.base.errors import InvalidRequest, ReachError, describe
 from core.calls.admission import Origin
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
+from core.catalog.live import LiveCatalog
 from core.discovery.messages import DiscoverRequest
 
 Context = ServerRequestContext[Any, Request]
@@ -52,9 +55,9 @@ class Asking:
 
 
 class Handlers:
-    def __init__(self, gateway: Gateway) -> None:
-        self._gateway = gateway
-        self._fixed = {
+    def __init__(self, live: LiveCatalog, tools: Tools, calls: Calls, chains: Chains) -> None:
+        self._live, self._tools, self._calls, self._chains = live, tools, calls, chains
+        self._builtin = {
             builtin_tools.SEARCH: self._search,
             builtin_tools.CALL: self._call,
             builtin_tools.CHAIN: self._chain,
@@ -69,7 +72,7 @@ class Handlers:
         asking = _asking(context)
         try:
             stated, _ = asking.read(RequestContext, {})
-            catalog, _, allowed = self._gateway.tools.visible(asking.caller, stated.user)
+            catalog, _, allowed = self._tools.visible(asking.caller, stated.user)
         except ReachError as refusal:
             raise MCPError(code=types.INVALID_REQUEST, message=refusal.message) from None
         return await page_of(catalog, allowed, params.cursor if params else None)
@@ -77,7 +80,7 @@ class Handlers:
     async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
         asking, arguments = _asking(context), params.arguments or {}
         try:
-            if handle := self._fixed.get(params.name):
+            if handle := self._builtin.get(params.name):
                 # Models fill optional arguments with null or "", and send objects as text.
                 given = {
                     name: builtin_tools.unquoted(value) if name in ("arguments", "user", "steps") else value
@@ -91,44 +94,44 @@ class Handlers:
 
     async def _direct(self, asking: Asking, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = {
-            "tool": own_name(self._gateway.live.current, name),
+            "tool": own_name(self._live.current, name),
             "arguments": arguments,
             "wait_ms": builtin_tools.WAIT_MS,
         }
-        result = await self._gateway.calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
+        result = await self._calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
         return results.of_result(result, direct=True)
 
     async def _search(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         request, _ = asking.read(DiscoverRequest, _renamed(arguments, "query", "task"))
-        return results.of_search(await self._gateway.tools.discover(asking.caller, request))
+        return results.of_search(await self._tools.discover(asking.caller, request))
 
     async def _call(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = self._owned({"wait_ms": builtin_tools.WAIT_MS, **_renamed(arguments, "name", "tool")})
-        result = await self._gateway.calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
+        result = await self._calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
         return results.of_result(result)
 
     async def _chain(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = {"wait_ms": builtin_tools.WAIT_MS, **arguments}
         if isinstance(steps := fields.get("steps"), list):
             fields["steps"] = [self._owned(step) for step in steps]
-        return results.of_chain(await self._gateway.chains.submit(asking.caller, *asking.read(ChainRequest, fields)))
+        return results.of_chain(await self._chains.submit(asking.caller, *asking.read(ChainRequest, fields)))
 
     async def _result(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         asked, _ = asking.read(builtin_tools.FollowUp, arguments)
-        calls, call_id = self._gateway.calls, asked.invocation_id
+        calls, call_id = self._calls, asked.invocation_id
         result = await calls.get(asking.caller, call_id, asked.wait_ms, asking.origin)
         # A model may send an offset of 0 for a result that was never cut.
         if asked.offset is not None and result.truncated:
             return results.of_page(call_id, asked.offset, await calls.page(asking.caller, call_id, asked.offset))
         row = await calls.readable(asking.caller, call_id)
         # A chain from the configuration is a tool, and answers like one.
-        if row.outline is not None and row.tool not in self._gateway.live.current.chains:
-            return results.of_chain(await self._gateway.chains.get(asking.caller, call_id, 0, asking.origin))
+        if row.outline is not None and row.tool not in self._live.current.chains:
+            return results.of_chain(await self._chains.get(asking.caller, call_id, 0, asking.origin))
         return results.of_result(result)
 
     async def _cancel(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         asked, _ = asking.read(builtin_tools.Handle, arguments)
-        result = await self._gateway.calls.cancel(asking.caller, asked.invocation_id)
+        result = await self._calls.cancel(asking.caller, asked.invocation_id)
         answer = results.of_result(result)
         answer.is_error = result.ended and result.status != Status.CANCELLED
         if answer.is_error:
@@ -140,14 +143,14 @@ class Handlers:
         name, arguments = fields.get("tool"), fields.get("arguments")
         if not isinstance(name, str) or not isinstance(arguments, dict):
             return fields
-        tool = self._gateway.live.current.tools.get(name)
+        tool = self._live.current.tools.get(name)
         arguments, inner = _split_key(arguments, tool.input_schema.get("properties", ()) if tool else ())
         fields, outer = _split_key(fields)
         return {**fields, "arguments": arguments, KEY: inner if outer is None else outer}
 
     def _owned(self, fields: Any) -> Any:
         """With a listed name in `tool` turned into the catalog's."""
-        catalog = self._gateway.live.current
+        catalog = self._live.current
         if not isinstance(fields, dict):
             return fields
         if isinstance(name := fields.get("tool"), str) and name not in catalog.tools:

@@ -20,7 +20,6 @@ from app.api.responses import refusal
 from app.mcp.builtin_tools import INSTRUCTIONS
 from app.mcp.fast_path import answer_call
 from app.mcp.handlers import Handlers
-from app.runtime.gateway import Gateway
 from core.base.errors import Forbidden, NotFound
 from core.base.settings import Settings
 
@@ -28,11 +27,10 @@ METADATA = "/.well-known/oauth-protected-resource"
 _LOOPBACK = [f"{host}{port}" for host in ("localhost", "127.0.0.1", "[::1]") for port in ("", ":*")]
 
 
-def mount_mcp(api: FastAPI, gateway: Gateway) -> None:
-    endpoint = Endpoint(gateway)
+def mount_mcp(api: FastAPI, settings: Settings, handlers: Handlers) -> None:
+    endpoint = Endpoint(settings, handlers)
 
     async def metadata(request: Request) -> Response:
-        settings = gateway.settings
         if not settings.oidc_issuer:
             raise NotFound("This gateway takes API keys only: it has no OIDC provider.")
         base = (settings.public_url or str(request.base_url)).rstrip("/")
@@ -52,8 +50,7 @@ def mount_mcp(api: FastAPI, gateway: Gateway) -> None:
 class Endpoint:
     """Keeps no session, so any replica can answer any request."""
 
-    def __init__(self, gateway: Gateway) -> None:
-        handlers = Handlers(gateway)
+    def __init__(self, settings: Settings, handlers: Handlers) -> None:
         self._server: Server[Any] = Server(
             "agent-reach",
             version=VERSION,
@@ -66,7 +63,7 @@ class Endpoint:
         # The gateway makes a call's spans itself.
         self._server.middleware.clear()
         self._manager = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
-        self._guard = TransportSecurityMiddleware(_security(gateway.settings))
+        self._guard = TransportSecurityMiddleware(_security(settings))
 
     @contextlib.asynccontextmanager
     async def run(self, _: FastAPI) -> AsyncIterator[None]:

@@ -5,8 +5,6 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import lru_cache
 
-from redis import RedisError
-
 from activities.adapters.mcp.watch import McpWatch
 from activities.adapters.pool import Adapters
 from activities.calls.approval import ApprovalGate
@@ -38,18 +36,19 @@ from app.services.approvals import Approvals
 from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.explain import Explainer
+from app.services.readiness import Readiness
 from app.services.records import Records
 from app.services.sessions import Sessions
 from app.services.stats import Stats
 from app.services.tools import Tools
 from app.telemetry.gauges import Gauges
 from app.telemetry.service import Telemetry
+from core.auth.authenticator import Authenticator
 from core.auth.identity import Caller
-from core.auth.keys import PREFIX, Keys
+from core.auth.keys import Keys
 from core.auth.oidc import Oidc
 from core.auth.switches import REFRESH_S, Switches
 from core.base.background import Background
-from core.base.errors import Unauthenticated
 from core.base.redis_keys import key_in
 from core.base.settings import Settings
 from core.calls.admission import Admission
@@ -75,20 +74,19 @@ from core.store.events import add_event
 
 
 class Gateway:
-    """Built from its connections. Nothing runs until `run`."""
+    """Built from its connections. Nothing runs until `run`. Each part is handed what it needs, never this whole."""
 
     def __init__(self, settings: Settings, live: LiveCatalog, infrastructure: Infrastructure) -> None:
         self.settings, self.live = settings, live
-        self.store, self.vault, self.redis = store, vault, redis = (
-            infrastructure.store,
-            infrastructure.vault,
-            infrastructure.redis,
-        )
+        self.store = store = infrastructure.store
+        self.vault = vault = infrastructure.vault
+        self.redis = redis = infrastructure.redis
         self.background = background = Background()
         self.sources = Sources.from_settings(settings)
 
         self.keys = Keys(store)
         self.oidc = Oidc(settings) if settings.oidc_issuer else None
+        self.authenticator = Authenticator(self.keys, self.oidc)
         self.switches = Switches(store)
         self.pins = Pins(store)
         self.quotas = Quotas(redis, self.notify, inherits=infrastructure.inherits_quotas)
@@ -96,12 +94,14 @@ class Gateway:
         self.discovery = Discovery(settings, redis, store, self.notify)
         self.progress = Progress(redis, key_in(redis, "ended"), settings.max_calls)
         self.states = states = CallStates(store, vault, self.progress, self.quotas, self.cache)
+        self.duplicates = Duplicates(store, vault, settings.join_window_s)
+        planner = Planner(settings, self.switches)
         self.admission = Admission(
             live=live,
             store=store,
             vault=vault,
-            planner=Planner(settings, self.switches),
-            duplicates=Duplicates(store, vault, settings.join_window_s),
+            planner=planner,
+            duplicates=self.duplicates,
             reads=SharedReads(self.cache, self.progress, states),
             quotas=self.quotas,
             progress=self.progress,
@@ -149,7 +149,7 @@ class Gateway:
             live,
             self.keys,
             self.switches,
-            self.admission.planner,
+            planner,
             self.quotas,
             self.targets,
             self.discovery.standings,
@@ -170,6 +170,7 @@ class Gateway:
         self.records = Records(live, store)
         self.sessions = Sessions(self.records)
         self.stats = Stats(store)
+        self.readiness = Readiness(store, redis, self.progress, self.discovery)
         self.telemetry = Telemetry(settings, redis, Gauges(live, store, self.targets, self.quotas))
         states.observers.append(self.telemetry.observe)
 
@@ -223,27 +224,13 @@ class Gateway:
             self.background.spawn(watch.watch(self.live, self.sources))
 
     async def authenticate(self, token: str) -> Caller:
-        if token.startswith(PREFIX):
-            return await self.keys.authenticate(token)
-        if self.oidc is None:
-            raise Unauthenticated("The API key is unknown or revoked.")
-        return await self.oidc.verify(token)
+        return await self.authenticator.authenticate(token)
 
     def notify(self, event: Event) -> None:
         self.store.defer(lambda connection: add_event(connection, event))
 
     async def parts_down(self) -> list[str]:
-        down = {
-            "gateway": self.progress.draining,
-            "temporal": not self.progress.temporal_up,
-            "discovery": not self.discovery.ready,
-        }
-        down["database"] = not await self.store.is_writable()
-        try:
-            await self.redis.ping()
-        except (RedisError, OSError):
-            down["redis"] = True
-        return [part for part, is_down in down.items() if is_down]
+        return await self.readiness.parts_down()
 
     async def drain(self) -> None:
         """Accept no more calls, and give those in flight `drain_s` to end."""

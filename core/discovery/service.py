@@ -95,7 +95,7 @@ class Discovery:
             "task": request.task.replace("\0", " "),
             "tools": [{"name": tool.name, "score": tool.score} for tool in answer.tools],
         }
-        self._store.defer(lambda connection: connection.execute(discoveries.insert(), row))
+        self._store.defer(lambda connection: connection.execute(discoveries.insert(), row), len(request.task))
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as upkeep:

@@ -1,11 +1,12 @@
 """Calls, sessions and chains."""
 
 import re
+from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 
-from app.api.dependencies import Cursor
+from app.api.dependencies import Cursor, TheApprovals, TheCalls, TheChains, TheRecords, TheSessions
 from app.api.records import CallExport, export_calls
 from app.console.fields import read_json
 from app.console.formats import url
@@ -23,47 +24,59 @@ router = APIRouter()
 _COLUMN_PX = 800
 
 
+@dataclass(frozen=True)
+class _Parts:
+    approvals: TheApprovals
+    calls: TheCalls
+    chains: TheChains
+    records: TheRecords
+    sessions: TheSessions
+
+
+_TheParts = Annotated[_Parts, Depends()]
+
+
 def _filters(visit: Visit) -> dict[str, str]:
     return {name: value for name, value in visit.query.items() if name in CallFilter.model_fields}
 
 
-async def _list(visit: Visit, part: str, cursor: str | None, **fixed: str) -> Response:
+async def _list(visit: Visit, parts: _Parts, part: str, cursor: str | None, **fixed: str) -> Response:
     found = Page[CallSummary](items=[])
     with visit.trying():
         wanted = CallFilter.model_validate({**_filters(visit), **fixed})
-        found = await visit.gateway.records.search(visit.caller, wanted, cursor=cursor)
+        found = await parts.records.search(visit.caller, wanted, cursor=cursor)
     return await visit.page("calls.html", part=part, found=found, filters=_filters(visit), statuses=STATUSES)
 
 
 @router.get("/calls")
-async def calls_page(visit: TheVisit, cursor: Cursor = None) -> Response:
-    return await _list(visit, "calls", cursor)
+async def calls_page(visit: TheVisit, parts: _TheParts, cursor: Cursor = None) -> Response:
+    return await _list(visit, parts, "calls", cursor)
 
 
 @router.get("/chains")
-async def chains_page(visit: TheVisit, cursor: Cursor = None) -> Response:
-    return await _list(visit, "chains", cursor, kind="chain")
+async def chains_page(visit: TheVisit, parts: _TheParts, cursor: Cursor = None) -> Response:
+    return await _list(visit, parts, "chains", cursor, kind="chain")
 
 
 @router.get("/export")
-async def export(visit: TheVisit, wanted: Annotated[CallExport, Query()]) -> Response:
-    return await export_calls(wanted, visit.caller, visit.gateway)
+async def export(visit: TheVisit, parts: _TheParts, wanted: Annotated[CallExport, Query()]) -> Response:
+    return await export_calls(wanted, visit.caller, parts.records)
 
 
 @router.get("/calls/{call_id}")
-async def call_page(visit: TheVisit, call_id: str) -> Response:
+async def call_page(visit: TheVisit, parts: _TheParts, call_id: str) -> Response:
     try:
-        call = await visit.gateway.records.record(visit.caller, call_id)
+        call = await parts.records.record(visit.caller, call_id)
     except NotFound as missing:
         # A notification about a call also reaches its approvers, who may see only its approval.
         try:
-            await visit.gateway.approvals.inspect(visit.caller, call_id)
+            await parts.approvals.inspect(visit.caller, call_id)
         except (NotFound, Forbidden):
             raise missing from None
         return go_to(url("approvals", call_id))
     picture = None
-    if call.kind == "chain" and (await visit.gateway.calls.readable(visit.caller, call_id)).outline:
-        topology = await visit.gateway.chains.topology(visit.caller, call_id)
+    if call.kind == "chain" and (await parts.calls.readable(visit.caller, call_id)).outline:
+        topology = await parts.chains.topology(visit.caller, call_id)
         picture = as_svg(topology, lambda node: url("calls", node.invocation_id) if node.invocation_id else None)
     width = re.search(r'width="(\d+)', picture or "")
     broad = width is not None and int(width[1]) > _COLUMN_PX
@@ -71,13 +84,13 @@ async def call_page(visit: TheVisit, call_id: str) -> Response:
 
 
 @router.get("/chains/{chain_id}")
-async def chain_page(visit: TheVisit, chain_id: str) -> Response:
-    return await call_page(visit, chain_id)
+async def chain_page(visit: TheVisit, parts: _TheParts, chain_id: str) -> Response:
+    return await call_page(visit, parts, chain_id)
 
 
 @router.post("/calls/{call_id}")
-async def settle_or_cancel(visit: TheVisit, call_id: str) -> Response:
-    calls, form = visit.gateway.calls, visit.form
+async def settle_or_cancel(visit: TheVisit, parts: _TheParts, call_id: str) -> Response:
+    calls, form = parts.calls, visit.form
     with visit.trying():
         if "cancel" in form:
             await calls.cancel(visit.caller, call_id)
@@ -86,11 +99,13 @@ async def settle_or_cancel(visit: TheVisit, call_id: str) -> Response:
             given = {"outcome": form.get("outcome"), "data": data, "comment": form.get("comment", "").strip()}
             await calls.resolve(visit.caller, call_id, Resolution.model_validate(given))
         return go_to(url("calls", call_id))
-    return await call_page(visit, call_id)
+    return await call_page(visit, parts, call_id)
 
 
 # The id is a parameter, since callers choose it and a browser would resolve `..` in a path.
 @router.get("/session")
-async def session_page(visit: TheVisit, id: Label, tenant: str | None = None, cursor: Cursor = None) -> Response:
-    session = await visit.gateway.sessions.replay(visit.caller, id, tenant=tenant, cursor=cursor)
+async def session_page(
+    visit: TheVisit, parts: _TheParts, id: Label, tenant: str | None = None, cursor: Cursor = None
+) -> Response:
+    session = await parts.sessions.replay(visit.caller, id, tenant=tenant, cursor=cursor)
     return await visit.page("session.html", session=session, tenant=tenant)

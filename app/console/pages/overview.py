@@ -1,9 +1,20 @@
 """Traffic, and for admins the state of the gateway."""
 
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
+from app.api.dependencies import (
+    TheLiveCatalog,
+    TheQuotas,
+    TheReadiness,
+    TheRegistry,
+    TheStats,
+    TheStore,
+    TheSwitches,
+    TheTargets,
+)
 from app.api.health import VERSION
 from app.console.visit import TheVisit, Visit
 from app.services.record_views import CallFilter
@@ -16,19 +27,35 @@ router = APIRouter()
 _TARGET_STATES = ("breaker_open", "down", "up", "unchecked")
 
 
+@dataclass(frozen=True)
+class _Parts:
+    live: TheLiveCatalog
+    quotas: TheQuotas
+    readiness: TheReadiness
+    registry: TheRegistry
+    stats: TheStats
+    store: TheStore
+    switches: TheSwitches
+    targets: TheTargets
+
+
+_TheParts = Annotated[_Parts, Depends()]
+
+
 @router.get("/overview")
-async def overview(visit: TheVisit, since: Literal["15m", "1h", "24h", "7d", "30d"] = "1h") -> Response:
+async def overview(
+    visit: TheVisit, parts: _TheParts, since: Literal["15m", "1h", "24h", "7d", "30d"] = "1h"
+) -> Response:
     if not visit.sees_overview:
         raise Forbidden("This needs the role admin or auditor.")
-    traffic = await visit.gateway.stats.overview(visit.caller, CallFilter.model_validate({"since": since}))
-    state = await _state(visit) if visit.caller.is_admin else {}
+    traffic = await parts.stats.overview(visit.caller, CallFilter.model_validate({"since": since}))
+    state = await _state(visit, parts) if visit.caller.is_admin else {}
     return await visit.page("overview.html", since=since, traffic=traffic, **state)
 
 
-async def _state(visit: Visit) -> dict[str, Any]:
-    gateway = visit.gateway
-    catalog, health = gateway.live.current, gateway.targets.health
-    broken = await gateway.targets.breakers.open_among(catalog.targets.values())
+async def _state(visit: Visit, parts: _Parts) -> dict[str, Any]:
+    catalog, health = parts.live.current, parts.targets.health
+    broken = await parts.targets.breakers.open_among(catalog.targets.values())
     targets = [
         (
             target,
@@ -45,11 +72,11 @@ async def _state(visit: Visit) -> dict[str, Any]:
     return {
         "release": VERSION,
         "catalog": catalog,
-        "history": await gateway.registry.history(visit.caller, limit=5),
-        "config_problems": gateway.live.problems,
-        "parts_down": await gateway.parts_down(),
-        "switches": list(gateway.switches.off.values()),
+        "history": await parts.registry.history(visit.caller, limit=5),
+        "config_problems": parts.live.problems,
+        "parts_down": await parts.readiness.parts_down(),
+        "switches": list(parts.switches.off.values()),
         "targets": sorted(targets, key=lambda it: (_TARGET_STATES.index(it[1]), it[0].name)),
-        "quotas": sorted(await gateway.quotas.usage(catalog), key=lambda usage: -usage.used / max(usage.limit, 1)),
-        "evaluation": await gateway.store.read(last_evaluation),
+        "quotas": sorted(await parts.quotas.usage(catalog), key=lambda usage: -usage.used / max(usage.limit, 1)),
+        "evaluation": await parts.store.read(last_evaluation),
     }

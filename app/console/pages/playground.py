@@ -1,9 +1,11 @@
 """What discovery offers for a task, and why it leaves a tool out."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 
+from app.api.dependencies import TheExplainer, TheTools
 from app.console.visit import TheVisit, Visit
 from app.services.explain import ExplainRequest
 from core.discovery.messages import MAX_TOOLS, DiscoverRequest, OfferedTool
@@ -11,6 +13,15 @@ from core.discovery.messages import MAX_TOOLS, DiscoverRequest, OfferedTool
 router = APIRouter()
 
 _RUNNERS_UP = 8
+
+
+@dataclass(frozen=True)
+class _Parts:
+    explainer: TheExplainer
+    tools: TheTools
+
+
+_TheParts = Annotated[_Parts, Depends()]
 
 
 class LeftOut(NamedTuple):
@@ -22,20 +33,20 @@ class LeftOut(NamedTuple):
 
 
 @router.get("/discover")
-async def playground(visit: TheVisit) -> Response:
+async def playground(visit: TheVisit, parts: _TheParts) -> Response:
     shown: dict[str, Any] = {"answer": None, "left_out": []}
     if "task" in visit.query:
         with visit.trying():
             given = {name: visit.query[name] for name in ("task", "max_tools", "max_tokens") if name in visit.query}
             request = DiscoverRequest.model_validate(given)
-            shown["answer"] = answer = await visit.gateway.tools.discover(visit.caller, request)
-            shown["left_out"] = await _left_out(visit, request, {tool.name for tool in answer.tools})
+            shown["answer"] = answer = await parts.tools.discover(visit.caller, request)
+            shown["left_out"] = await _left_out(visit, parts, request, {tool.name for tool in answer.tools})
     return await visit.page("playground.html", **shown)
 
 
-async def _left_out(visit: Visit, request: DiscoverRequest, offered: set[str]) -> list[LeftOut]:
+async def _left_out(visit: Visit, parts: _Parts, request: DiscoverRequest, offered: set[str]) -> list[LeftOut]:
     """The tool that was asked about, then those that came next."""
-    wider = await visit.gateway.tools.discover(visit.caller, DiscoverRequest(task=request.task, max_tools=MAX_TOOLS))
+    wider = await parts.tools.discover(visit.caller, DiscoverRequest(task=request.task, max_tools=MAX_TOOLS))
     too_costly, too_low = "It does not fit the token budget.", "Other tools rank higher."
     others = {
         tool.name: LeftOut(
@@ -46,11 +57,11 @@ async def _left_out(visit: Visit, request: DiscoverRequest, offered: set[str]) -
     }
     first = []
     if (name := visit.query.get("tool")) and name not in offered:
-        first = [others.pop(name) if name in others else await _not_found(visit, name)]
+        first = [others.pop(name) if name in others else await _not_found(visit, parts, name)]
     return [*first, *list(others.values())[:_RUNNERS_UP]]
 
 
-async def _not_found(visit: Visit, name: str) -> LeftOut:
-    explanation = await visit.gateway.explainer.explain(visit.caller, ExplainRequest(tool=name))
+async def _not_found(visit: Visit, parts: _Parts, name: str) -> LeftOut:
+    explanation = await parts.explainer.explain(visit.caller, ExplainRequest(tool=name))
     distant = "It is under the relevance threshold, or not among the closest tools. Add this task to its examples."
     return LeftOut(name, distant if explanation.visible else explanation.reason)

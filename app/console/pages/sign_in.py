@@ -1,13 +1,16 @@
 """The only pages that need no sign-in."""
 
 import secrets
+from dataclasses import dataclass
+from typing import Annotated
 from urllib.parse import quote, unquote
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 from starlette.responses import RedirectResponse
 
-from app.console import provider
+from app.api.dependencies import TheKeys, part
 from app.console.language import LANGUAGES
+from app.console.provider import Provider, ProviderSignIn, is_offered
 from app.console.visit import HOME, SIGN_IN_COOKIE, THEMES, VISITOR_COOKIE, TheVisit, Visit, go_to
 from core.auth.identity import Caller
 from core.base.errors import Unauthenticated
@@ -19,43 +22,52 @@ _PROVIDER_LIFE_S = 600
 _PREFERENCE_LIFE_S = 365 * 86_400
 
 
+@dataclass(frozen=True)
+class _Parts:
+    keys: TheKeys
+    provider: Annotated[Provider, part(Provider)]
+
+
+_TheParts = Annotated[_Parts, Depends()]
+
+
 @router.get("/sign-in")
-async def sign_in_page(visit: TheVisit, next: str = HOME) -> Response:
-    return go_to(next) if await visit.identify() else await _ask(visit, next)
+async def sign_in_page(visit: TheVisit, parts: _TheParts, next: str = HOME) -> Response:
+    return go_to(next) if await visit.identify() else await _ask(visit, parts, next)
 
 
 @router.post("/sign-in")
-async def sign_in(visit: TheVisit, next: str = HOME) -> Response:
+async def sign_in(visit: TheVisit, parts: _TheParts, next: str = HOME) -> Response:
     with visit.trying():
         await visit.read_form(VISITOR_COOKIE)
-        return await _let_in(visit, await visit.gateway.keys.authenticate(visit.form.get("key", "").strip()), next)
-    return await _ask(visit, next)
+        return await _let_in(visit, await parts.keys.authenticate(visit.form.get("key", "").strip()), next)
+    return await _ask(visit, parts, next)
 
 
 @router.get("/enter")
-async def enter_by_link(visit: TheVisit, token: str = "") -> Response:
+async def enter_by_link(visit: TheVisit, parts: _TheParts, token: str = "") -> Response:
     if caller := await visit.sign_ins.redeem(token):
         return await _let_in(visit, caller, HOME)
     if await visit.identify():
         return go_to(HOME)
     visit.problem = Unauthenticated("This link has been used, or has expired. Sign in with a key.")
-    return await _ask(visit, HOME)
+    return await _ask(visit, parts, HOME)
 
 
 @router.get("/oidc")
-async def go_to_provider(visit: TheVisit, next: str = HOME) -> Response:
+async def go_to_provider(visit: TheVisit, parts: _TheParts, next: str = HOME) -> Response:
     seed = secrets.token_urlsafe(32)
-    response = RedirectResponse(await _with_provider(visit, seed).address(), 303)
+    response = RedirectResponse(await _with_provider(visit, parts, seed).address(), 303)
     return visit.set_cookie(response, _PROVIDER_COOKIE, f"{seed}:{quote(next, safe='')}", _PROVIDER_LIFE_S)
 
 
 @router.get("/oidc/callback")
-async def back_from_provider(visit: TheVisit, state: str = "", code: str = "") -> Response:
+async def back_from_provider(visit: TheVisit, parts: _TheParts, state: str = "", code: str = "") -> Response:
     seed, _, wanted = visit.cookie(_PROVIDER_COOKIE).partition(":")
     with visit.trying():
-        caller = await _with_provider(visit, seed).finish(state, code)
+        caller = await _with_provider(visit, parts, seed).finish(state, code)
         return visit.set_cookie(await _let_in(visit, caller, unquote(wanted)), _PROVIDER_COOKIE, "", 0)
-    return await _ask(visit, unquote(wanted))
+    return await _ask(visit, parts, unquote(wanted))
 
 
 @router.post("/sign-out")
@@ -75,13 +87,13 @@ async def prefer(visit: TheVisit, next: str = HOME) -> Response:
     return response
 
 
-def _with_provider(visit: Visit, seed: str) -> provider.ProviderSignIn:
-    return provider.ProviderSignIn(visit.gateway, f"{visit.base_url}/console/oidc/callback", seed)
+def _with_provider(visit: Visit, parts: _Parts, seed: str) -> ProviderSignIn:
+    return ProviderSignIn(parts.provider, f"{visit.base_url}/console/oidc/callback", seed)
 
 
-async def _ask(visit: Visit, wanted: str) -> Response:
+async def _ask(visit: Visit, parts: _Parts, wanted: str) -> Response:
     visitor = visit.cookie(VISITOR_COOKIE) or secrets.token_urlsafe(32)
-    offered = provider.is_offered(visit.gateway)
+    offered = is_offered(parts.provider)
     page = await visit.page("sign_in.html", csrf=visit.form_token(visitor), wanted=wanted, has_provider=offered)
     return visit.set_cookie(page, VISITOR_COOKIE, visitor)
 
