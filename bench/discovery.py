@@ -21,7 +21,7 @@ import jsonschema_rs
 import psutil
 
 from core.catalog.selection import Semantic
-from core.discovery.embedding import load_embedder
+from core.discovery.model_loading import load_embedder
 from eval.catalogs import read_catalog
 from eval.tasks import read_tasks
 from tests.support.reach import Reach, tool

@@ -103,6 +103,7 @@ MOVED = {
     "core.catalog.chains:MAX_AT_ONCE": "core.messages.chain:MAX_AT_ONCE",
     "core.chains.messages": "core.messages.chain",
     "core.deliveries": "core.messages.delivery",
+    "core.discovery.embedding:load_embedder": "core.discovery.model_loading:load_embedder",
     "core.errors": "core.base.errors",
     "core.events": "core.messages.event",
     "core.identity": "core.auth.identity",

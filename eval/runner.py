@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from core.base.errors import InvalidRequest
 from core.catalog.catalog import Catalog
 from core.catalog.selection import Mode
-from core.discovery.embedding import load_embedder
 from core.discovery.indexing import build_index
+from core.discovery.model_loading import load_embedder
 from core.discovery.offering import Found, bar_of, depth_for, shortlist
 from core.discovery.query import Query
 from eval.catalogs import with_semantic

@@ -62,7 +62,8 @@ from core.catalog import watch
 from core.catalog.bundle import Sources
 from core.catalog.live import LiveCatalog
 from core.catalog.selection import Semantic
-from core.discovery.embedding import Embedder, ModelUnusable, Vectors, load_embedder
+from core.discovery.embedding import Embedder, ModelUnusable, Vectors
+from core.discovery.model_loading import load_embedder
 from core.discovery.service import Discovery
 from core.messages.event import Event
 from core.policy import access

@@ -28,7 +28,8 @@ def check_counts(chain: Chain, input: Any, configured: Mapping[str, Chain]) -> N
     """
     steps = _sure_steps(chain, input)
     for step, items in steps:
-        if len(items) > MAX_ITEMS and step.on_error == "fail":
+        # A step that is alone fails by itself before anything is sent.
+        if len(items) > MAX_ITEMS and step.on_error == "fail" and len(chain.steps) > 1:
             raise InvalidChain(f"Step {step.id}: `for_each` takes at most {MAX_ITEMS} items, and got {len(items)}.")
     check_total(len(items) for _, items in steps if len(items) <= MAX_ITEMS)
     for step, items in steps:

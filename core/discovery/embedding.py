@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from core.base.errors import SetupError
-from core.catalog.selection import Semantic
-from core.discovery.models import is_remote, model_name
 
 Vectors = NDArray[np.float32]
 
@@ -37,14 +35,3 @@ class Embedder(ABC):
 def unit(vectors: Vectors) -> Vectors:
     scaled: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
     return scaled
-
-
-def load_embedder(semantic: Semantic) -> Embedder:
-    """Blocks, and downloads the model on first use. Raises `ModelUnusable` with the cause."""
-    if is_remote(semantic):
-        from core.discovery.remote_model import RemoteEmbedder
-
-        return RemoteEmbedder(semantic)
-    from core.discovery.local_model import load_local
-
-    return load_local(model_name(semantic))

@@ -15,9 +15,10 @@ from core.base.settings import Settings
 from core.catalog.catalog import Catalog
 from core.discovery.documents import document_of
 from core.discovery.edge import EdgePoints
-from core.discovery.embedding import Embedder, ModelUnusable, load_embedder
+from core.discovery.embedding import Embedder, ModelUnusable
 from core.discovery.entries import Advance, EntryMaker
 from core.discovery.index import ToolIndex
+from core.discovery.model_loading import load_embedder
 from core.discovery.offering import definition_tokens
 from core.discovery.points import OpenPoints
 

@@ -6,7 +6,7 @@ from app.embedded.servers import embedded_servers
 from app.runtime.connections import connect_redis
 from core.base.settings import Settings
 from core.catalog.selection import Semantic
-from core.discovery.embedding import load_embedder
+from core.discovery.model_loading import load_embedder
 from core.discovery.service import Discovery
 from core.store.opening import open_store
 from tests.support.postgres import postgres_server

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from core.catalog.selection import Semantic
 from core.discovery import indexing
-from core.discovery.embedding import ModelUnusable, load_embedder
+from core.discovery.embedding import ModelUnusable
+from core.discovery.model_loading import load_embedder
 from tests.discovery.helpers import TOOLS, ask, catalog_of, names
 from tests.support.backend import Answer
 

@@ -8,7 +8,7 @@ from activities.results.shaping import Shaper, Shaping
 from core.base.token_counts import count_tokens
 from core.catalog.policies import Summarizer
 from core.catalog.selection import Semantic
-from core.discovery.embedding import load_embedder
+from core.discovery.model_loading import load_embedder
 from core.messages.policy import Mask, TextBudget
 from tests.support.backend import Answer
 
