@@ -179,6 +179,13 @@ def machine_on(store, run):
             for move in (("approve",), ("start",), ("attempt", fate, "A"), ("give_up",), ("resolve", as_succeeded)):
                 self.race([move])
 
+        @rule(move=st.sampled_from(["cancel", "reject", "sweep", "extend", "restore"]), approved=st.booleans())
+        def stop_before_it_starts(self, move, approved):
+            self.teardown()
+            self.accept(repeatable=False, approval=True)
+            for moves in ([("approve",)] * approved, [(move,), ("start",), ("attempt", "succeeded", "A")]):
+                self.race(moves)
+
         @invariant()
         def the_promise_holds(self):
             call, row = self.call, run(self.call.row())
