@@ -39,11 +39,14 @@ class GrpcHit:
 
 
 class GrpcServer:
-    """`Add` answers with its request, unless `on_add(request, context)` answers or aborts. `Reject` refuses."""
+    """`Add` answers with its request, unless `on_add(request, context)` answers or aborts. `Reject` refuses.
 
-    def __init__(self, *, reflects=True, credentials=None, port=0, schema=SCHEMA):
+    A note that `Add` has taken is in `hits`, whatever comes after. `on_arrival(context)` may abort before that.
+    """
+
+    def __init__(self, *, reflects=True, credentials=None, port=0, schema=SCHEMA, replies=None):
         self.hits = []
-        self.on_add = None
+        self.on_add = self.on_arrival = None
         files = [
             FileDescriptorProto.FromString(timestamp_pb2.DESCRIPTOR.serialized_pb),
             text_format.Parse(schema, FileDescriptorProto()),
@@ -57,6 +60,12 @@ class GrpcServer:
             name: grpc.unary_unary_rpc_method_handler(handler, self.Note.FromString, self.Note.SerializeToString)
             for name, handler in {"Add": self._add, "Reject": self._reject}.items()
         }
+        if replies is not None:
+            handlers["Add"] = grpc.unary_stream_rpc_method_handler(
+                lambda request, context: iter([self._add(request, context)] * replies),
+                self.Note.FromString,
+                self.Note.SerializeToString,
+            )
         self._server = grpc.server(ThreadPoolExecutor(16), [grpc.method_handlers_generic_handler(SERVICE, handlers)])
         self.health = health.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self.health, self._server)
@@ -78,6 +87,8 @@ class GrpcServer:
         self._server.stop(None).wait()
 
     def _add(self, request, context):
+        if self.on_arrival:
+            self.on_arrival(context)
         note = json_format.MessageToDict(request, preserving_proto_field_name=True)
         self.hits.append(GrpcHit(note, dict(context.invocation_metadata()), context.time_remaining()))
         return (self.on_add and self.on_add(request, context)) or request

@@ -10,6 +10,9 @@ class Relay:
         self._server_port = server_port
         self._sockets = set()
         self._trigger = None
+        self._unanswered = None
+        self.flowing = threading.Event()
+        self.flowing.set()
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
@@ -17,6 +20,10 @@ class Relay:
     def withhold_answers_after(self, trigger):
         """The next connection to carry these bytes still delivers them, but hears nothing more from the server."""
         self._trigger = trigger
+
+    def answer(self, data):
+        """Speak in the server's place on the connection whose answers are withheld, as a proxy would."""
+        self._unanswered.sendall(data)
 
     def cut(self):
         """End every open connection."""
@@ -28,6 +35,7 @@ class Relay:
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+        self.flowing.set()
         self.cut()
 
     def __enter__(self):
@@ -45,6 +53,8 @@ class Relay:
 
     def _serve(self, client):
         withheld = threading.Event()
+        # While it is clear, new connections are accepted and hear nothing.
+        self.flowing.wait()
         with client, suppress(OSError), socket.create_connection(("127.0.0.1", self._server_port)) as server:
             for end in (client, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -53,7 +63,7 @@ class Relay:
             with suppress(OSError):
                 while data := client.recv(65_536):
                     if (trigger := self._trigger) and trigger in data:
-                        self._trigger = None
+                        self._trigger, self._unanswered = None, client
                         withheld.set()
                     server.sendall(data)
             with suppress(OSError):

@@ -1,4 +1,5 @@
 import asyncio
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,12 +9,18 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from activities.adapters.grpc.schemas import Schemas
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import NeverSent, OutcomeUnknown, Refused
 from tests.support.grpc_server import SCHEMA, SERVICE, GrpcServer
 from tests.support.waiting import eventually
+from tests.targets.relay import Relay
 
 ADD = {"method": "shop.v1.Notes/Add"}
 NOTE = {"note_text": "你好", "amount": 1200, "urgent": False, "tags": [], "due": "2024-02-29T18:30:00Z"}
+TIMESTAMP = 'type_name: ".google.protobuf.Timestamp"'
+VERDICTS = ["INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION", "OUT_OF_RANGE"]
+VERDICTS += ["PERMISSION_DENIED", "UNAUTHENTICATED"]
+DOUBTFUL = ["ABORTED", "RESOURCE_EXHAUSTED", "UNIMPLEMENTED"]
+VOUCHED = {**ADD, "also_refused": DOUBTFUL}
 
 
 def target_of(server, **keys):
@@ -107,29 +114,105 @@ async def test_a_server_that_comes_back_with_a_new_field_is_used_at_once(direct)
         assert (await direct.send(target_of(new), ADD, {"pressing": True})).data["pressing"]
 
 
+def aborting(code):
+    return lambda *arguments: arguments[-1].abort(grpc.StatusCode[code], "No.")
+
+
+@pytest.mark.parametrize("code", VERDICTS)
+async def test_a_verdict_on_the_request_is_a_refusal(direct, grpc_server, code):
+    grpc_server.on_arrival = aborting(code)
+    with pytest.raises(Refused) as refusal:
+        await direct.send(target_of(grpc_server), ADD)
+    assert (refusal.value.detail["code"], refusal.value.transient, grpc_server.hits) == (code, False, [])
+
+
+@pytest.mark.parametrize("code", sorted({code.name for code in grpc.StatusCode} - {"OK", *VERDICTS}))
+async def test_any_other_status_may_follow_the_work(direct, grpc_server, code):
+    grpc_server.on_add = aborting(code)
+    with pytest.raises(OutcomeUnknown) as fault:
+        await direct.send(target_of(grpc_server), ADD)
+    assert (fault.value.transient, len(grpc_server.hits)) == (code != "UNIMPLEMENTED", 1)
+
+
+@pytest.mark.parametrize("code", DOUBTFUL)
+async def test_an_operation_may_vouch_for_a_further_status(direct, grpc_server, code):
+    grpc_server.on_arrival = aborting(code)
+    with pytest.raises(Refused) as refusal:
+        await direct.send(target_of(grpc_server), {**ADD, "also_refused": [code]})
+    assert (refusal.value.transient, grpc_server.hits) == (code != "UNIMPLEMENTED", [])
+
+
+async def test_a_stale_token_is_refused_and_the_next_attempt_has_a_new_one(direct, grpc_server, backend):
+    backend.on("/token", {"access_token": "stale"}, {"access_token": "fresh"})
+    target = target_of(
+        grpc_server, oauth2={"token_url": f"{backend.url}/token", "client_id": "a", "client_secret": "b"}
+    )
+    grpc_server.on_arrival = lambda context: (
+        ("authorization", "Bearer fresh") in context.invocation_metadata() or aborting("UNAUTHENTICATED")(context)
+    )
+    with pytest.raises(Refused) as refusal:
+        await direct.send(target, ADD)
+    assert (refusal.value.transient, grpc_server.hits) == (True, [])
+    await direct.send(target, ADD)
+    assert len(grpc_server.hits) == 1
+
+
+@pytest.mark.parametrize("part", ["message", "metadata"])
+async def test_a_reply_that_is_too_large_is_not_taken_for_a_refusal(direct, grpc_server, part):
+    grpc_server.on_add = {
+        "message": lambda *_: grpc_server.Note(note_text="x" * 17_000_000),
+        "metadata": lambda _, context: context.set_trailing_metadata([("trace", "x" * 100_000)]),
+    }[part]
+    with pytest.raises(OutcomeUnknown, match="RESOURCE_EXHAUSTED"):
+        await direct.send(target_of(grpc_server), VOUCHED)
+    assert len(grpc_server.hits) == 1
+
+
+async def test_a_reply_that_is_missing_or_does_not_fit_the_schema_is_a_success(direct, grpc_server, tmp_path):
+    with GrpcServer(replies=0) as server:
+        assert ((await direct.send(target_of(server), VOUCHED)).data, len(server.hits)) == (None, 1)
+    # Its note is a timestamp.
+    with GrpcServer(schema=SCHEMA.replace("1 type: TYPE_STRING", f"1 type: TYPE_MESSAGE {TIMESTAMP}")) as other:
+        (tmp_path / "notes.pb").write_bytes(other.descriptor_set)
+    grpc_server.on_add = lambda *_: grpc_server.Note(note_text="no time")
+    reply = await direct.send(target_of(grpc_server, options={"descriptor_set": str(tmp_path / "notes.pb")}), ADD)
+    assert (reply.data, reply.truncated, len(grpc_server.hits)) == (None, True, 1)
+
+
+def frame(kind, stream, *words):
+    """Of HTTP/2."""
+    return (4 * len(words)).to_bytes(3) + struct.pack(f">BBI{len(words)}I", kind, 0, stream, *words)
+
+
 @pytest.mark.parametrize(
-    ("code", "fault", "transient"),
+    "said",
     [
-        ("NOT_FOUND", Refused, False),
-        ("PERMISSION_DENIED", Refused, False),
-        ("ABORTED", Refused, True),
-        ("RESOURCE_EXHAUSTED", Refused, True),
-        ("UNAVAILABLE", OutcomeUnknown, True),
-        ("INTERNAL", OutcomeUnknown, True),
-        ("UNKNOWN", OutcomeUnknown, True),
+        pytest.param(frame(3, 1, 7), id="reset with REFUSED_STREAM"),
+        pytest.param(frame(3, 1, 11), id="reset with ENHANCE_YOUR_CALM"),
+        pytest.param(frame(3, 1, 12), id="reset with INADEQUATE_SECURITY"),
+        pytest.param(frame(7, 0, 0, 0), id="GOAWAY that disowns the stream"),
     ],
 )
-async def test_only_a_status_that_means_no_is_a_refusal(direct, grpc_server, code, fault, transient):
-    grpc_server.on_add = lambda _, context: context.abort(grpc.StatusCode[code], "No.")
-    with pytest.raises(AdapterFault) as raised:
-        await direct.send(target_of(grpc_server), ADD)
-    assert (type(raised.value), raised.value.transient, len(grpc_server.hits)) == (fault, transient, 1)
+async def test_a_call_that_a_proxy_breaks_off_is_neither_refused_nor_sent_again(direct, grpc_server, tmp_path, said):
+    (tmp_path / "notes.pb").write_bytes(grpc_server.descriptor_set)
+    with Relay(grpc_server.port) as relay:
+        options = {"descriptor_set": str(tmp_path / "notes.pb")}
+        target = {"type": "grpc", "url": f"grpc://127.0.0.1:{relay.port}", "options": options}
+        relay.withhold_answers_after(b"unanswered")
+        sending = asyncio.create_task(direct.send(target, ADD, {"note_text": "unanswered"}))
+        await asyncio.to_thread(eventually, lambda: grpc_server.hits)
+        relay.answer(said)
+        with pytest.raises(OutcomeUnknown) as fault:
+            await sending
+    assert fault.value.code != "request_timeout" and len(grpc_server.hits) == 1
 
 
-async def test_a_reply_that_is_too_large_is_not_taken_for_a_refusal(direct, grpc_server):
-    grpc_server.on_add = lambda *_: grpc_server.Note(note_text="x" * 17_000_000)
-    with pytest.raises(OutcomeUnknown, match="RESOURCE_EXHAUSTED"):
-        await direct.send(target_of(grpc_server), ADD)
+async def test_a_method_is_not_called_while_its_schema_is_awaited(direct, grpc_server):
+    with Relay(grpc_server.port) as relay:
+        relay.withhold_answers_after(SERVICE.encode())
+        with pytest.raises(NeverSent, match="in time"):
+            await direct.send({"type": "grpc", "url": f"grpc://127.0.0.1:{relay.port}"}, ADD, timeout_s=1)
+    assert grpc_server.hits == []
 
 
 async def test_health_may_name_a_service(direct, grpc_server):

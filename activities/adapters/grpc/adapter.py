@@ -41,10 +41,14 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
     ("grpc.primary_user_agent", "agent-reach"),
 )
-# The library gives the other codes for faults of the transport too, after the server may have acted.
+# gRPC defines these as a verdict on the request or its sender. Any other may come halfway through the work.
 _REFUSALS = {"INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION", "OUT_OF_RANGE"}
-_REFUSALS |= {"PERMISSION_DENIED", "UNAUTHENTICATED", "UNIMPLEMENTED", "ABORTED", "RESOURCE_EXHAUSTED"}
+_REFUSALS |= {"PERMISSION_DENIED", "UNAUTHENTICATED"}
+# A library makes statuses of its own once the method has run: RESOURCE_EXHAUSTED of a reply that is too large, that or
+# PERMISSION_DENIED of a stream that was reset, and UNIMPLEMENTED of too many replies or none. Only their words tell
+# them from a method's, and those words only ever add doubt.
 _TOO_LARGE = re.compile(r"(?i)larger than|too large|exceeds? .*(size|limit)|size exceeds")
+_BROKEN_OFF = re.compile(r"(?i)RST_STREAM|stream removed|cardinality")
 _PEER = re.compile(r"\b(ipv[46]|unix|dns):\S+")
 
 
@@ -93,7 +97,7 @@ class GrpcAdapter(Adapter):
                     request, timeout=started + dispatch.timeout_s - time.monotonic(), metadata=metadata
                 )
             except grpc.aio.AioRpcError as error:
-                raise self._fault(target, error, own) from None
+                raise self._fault(target, error, own, operation.also_refused) from None
         return await asyncio.to_thread(_reply, method, content, operation.json_names)
 
     async def probe(self, target: Target, variables: Variables) -> None:
@@ -135,7 +139,9 @@ class GrpcAdapter(Adapter):
                 raise NeverSent("The target cannot be reached" + (", or TLS failed." if secure else "."))
             yield server
 
-    def _fault(self, target: Target, error: Any, own: dict[str, str]) -> AdapterFault:
+    def _fault(
+        self, target: Target, error: Any, own: dict[str, str], also_refused: tuple[str, ...] = ()
+    ) -> AdapterFault:
         code, said = error.code().name, error.details() or ""
         message = f"The target answered {code}."
         detail = {"code": code, "message": _PEER.sub("the target", said)}
@@ -143,15 +149,16 @@ class GrpcAdapter(Adapter):
             return OutcomeUnknown("The target did not answer before the deadline.", code="request_timeout")
         if code == "UNAVAILABLE":
             return OutcomeUnknown("The target became unavailable during the call.", detail={"code": code})
+        if code == "RESOURCE_EXHAUSTED" and _TOO_LARGE.search(said):
+            return OutcomeUnknown(message, detail=detail, transient=False)
+        if code in ("PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "UNIMPLEMENTED") and _BROKEN_OFF.search(said):
+            return OutcomeUnknown("The target broke off the call.", detail=detail)
         if code == "UNAUTHENTICATED" and target.oauth2:
             self._credentials.forget_token(own)
             return Refused(message, detail=detail, transient=True)
-        # It may be the reply that was too large, for either side.
-        if code == "RESOURCE_EXHAUSTED" and _TOO_LARGE.search(said):
-            return OutcomeUnknown(message, detail=detail, transient=False)
-        if code in _REFUSALS:
+        if code in _REFUSALS or code in also_refused:
             return Refused(message, detail=detail, transient=code in ("ABORTED", "RESOURCE_EXHAUSTED"))
-        return OutcomeUnknown(message, detail=detail)
+        return OutcomeUnknown(message, detail=detail, transient=code != "UNIMPLEMENTED")
 
 
 def _address(url: str, *, has_tls: bool) -> tuple[str, bool]:

@@ -1,7 +1,7 @@
 """Unary gRPC methods, called with JSON."""
 
 import re
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -33,6 +33,9 @@ class GrpcOperation(Operation):
     method: str = Field(description="`package.Service/Method`, or the method alone beside `service`.")
     service: str | None = Field(default=None, description="`package.Service`.")
     json_names: bool = Field(default=False, description="Name the result's fields in camelCase, not as declared.")
+    also_refused: tuple[Literal["ABORTED", "RESOURCE_EXHAUSTED", "UNIMPLEMENTED"], ...] = Field(
+        default=(), description="Further statuses that this method gives only when it has changed nothing."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
