@@ -38,6 +38,7 @@ class Case:
     # What no caller may learn, and no log hold.
     password: str | None = None
     address: str | None = None
+    relay: Relay | None = None
 
 
 def case(function):
@@ -52,6 +53,7 @@ def through(relay, trigger):
         "break_off": relay.cut,
         "take_down": relay.close,
         "address": "127.0.0.1",
+        "relay": relay,
     }
 
 
@@ -161,7 +163,7 @@ def command(tmp_path):
     yield Case(
         {"type": "command", "cwd": str(folder)},
         write={"argv": ["note.py", "--note={note_text}"]},
-        refused={"argv": ["note.py", "--no-such-option={note_text}"]},
+        refused={"argv": ["note.py", "--no-such-option={note_text}"], "refused_exit_codes": [2]},
         notes=lambda: [json.loads(line) for line in notes.read_text().splitlines()],
         withhold_answer=(folder / "withhold").touch,
         break_off=(folder / "break").touch,

@@ -139,6 +139,38 @@ async def test_exit_codes_say_what_happened(direct):
             await direct.send(TARGET, {"argv": [program]})
 
 
+@pytest.mark.parametrize(
+    "ending", ["if then", "kill -9 $$", *(f"exit {code}" for code in (1, 2, 64, 65, 66, 67, 77, 78))]
+)
+@pytest.mark.parametrize("idempotency", ["none", "idempotency_key"])
+async def test_no_ending_proves_by_itself_that_a_write_did_nothing(direct, linked, tmp_path, ending, idempotency):
+    (tmp_path / "pay.sh").write_text(f"echo paid >> ledger\n{ending}\n")
+    target = {**TARGET, "options": {"cwd": str(tmp_path)}}
+    with pytest.raises(OutcomeUnknown):
+        await direct.send(target, linked(**TARGET, argv=["sh", "pay.sh"]), idempotency=idempotency)
+    assert (tmp_path / "ledger").read_text() == "paid\n"
+
+
+async def test_a_read_is_refused_by_the_conventional_codes_unless_it_names_its_own(direct):
+    operation = {"argv": ["sh", "-c", "exit 2"]}
+    with pytest.raises(Refused):
+        await direct.send(TARGET, operation, idempotency="query_safe")
+    with pytest.raises(OutcomeUnknown):
+        await direct.send(TARGET, {**operation, "refused_exit_codes": []}, idempotency="query_safe")
+
+
+async def test_only_a_program_that_did_not_start_is_never_sent(direct, tmp_path):
+    program, ledger = tmp_path / "pay", tmp_path / "ledger"
+    program.write_text(f"#!/bin/sh\necho paid >> {ledger}\nexec no-such-program\n")
+    with pytest.raises(NeverSent):
+        await direct.send(TARGET, {"argv": [str(program)]})
+    assert not ledger.exists()
+    program.chmod(0o700)
+    with pytest.raises(OutcomeUnknown, match="127"):
+        await direct.send(TARGET, {"argv": [str(program)]})
+    assert ledger.read_text() == "paid\n"
+
+
 def test_a_timeout_ends_the_whole_process_group(reach, tmp_path):
     (tmp_path / "hang.sh").write_text("trap '' TERM; sleep 600 & echo [$$, $!] > pids; wait\n")
     tool = {"name": "hang", "description": "Hang.", "type": "command", "cwd": str(tmp_path), "timeout_ms": 3000}

@@ -35,14 +35,13 @@ class CommandAdapter(Adapter):
             raise NeverSent(error.message, code=error.code, transient=False) from None
         cwd, env = _surroundings(dispatch.target, dispatch.variables)
         ids = {name.upper().replace("-", "_").removeprefix("X_"): value for name, value in dispatch.headers.items()}
-        process = Process(
-            stdin, operation.max_output_bytes, stop_when_full=dispatch.idempotency == "query_safe", cwd=cwd
-        )
+        is_read = dispatch.idempotency == "query_safe"
+        process = Process(stdin, operation.max_output_bytes, stop_when_full=is_read, cwd=cwd)
         try:
             finished = await on_own_thread(lambda: process.run(_with_interpreter(argv, cwd), ids | env))
         finally:
             process.kill()
-        return _outcome(operation, finished)
+        return _outcome(operation, finished, is_read=is_read)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         cwd, _ = _surroundings(target, variables)
@@ -65,7 +64,7 @@ def _with_interpreter(argv: list[str], cwd: str | None) -> list[str]:
     return [sys.executable, *argv]
 
 
-def _outcome(operation: CommandOperation, finished: Finished) -> Reply:
+def _outcome(operation: CommandOperation, finished: Finished, *, is_read: bool) -> Reply:
     code = finished.exit_code
     if code is None or code in operation.ok_exit_codes:
         data = _parsed(finished.stdout, operation.output, cut=finished.cut)
@@ -74,7 +73,7 @@ def _outcome(operation: CommandOperation, finished: Finished) -> Reply:
             warnings.append("The program's output is not JSON; this is its text.")
         return Reply(data, finished.cut, tuple(warnings))
     detail = {"exit_code": code, "stderr": _text(finished.stderr), "stdout": _parsed(finished.stdout, operation.output)}
-    if code in operation.refused_exit_codes:
+    if operation.refuses_with(code, is_read=is_read):
         raise Refused(f"The program refused the call (exit code {code}).", detail=detail)
     if code < 0:
         raise OutcomeUnknown(f"The program was ended by signal {-code}.", detail=detail)

@@ -45,7 +45,8 @@ class CommandOperation(Operation):
     max_output_bytes: int = Field(default=1024 * 1024, gt=0, le=16 * 1024 * 1024, description="The rest is dropped.")
     ok_exit_codes: tuple[int, ...] = Field(default=(0,), min_length=1, description="These mean success.")
     refused_exit_codes: tuple[int, ...] = Field(
-        default=(2, 64, 65, 66, 67, 77, 78), description="These mean that the program did nothing."
+        default=(2, 64, 65, 66, 67, 77, 78),
+        description="These mean that the program did nothing. The default is for reads: a write must list its own.",
     )
 
     @model_validator(mode="after")
@@ -75,6 +76,10 @@ class CommandOperation(Operation):
     def check_arguments(self, arguments: Mapping[str, Any]) -> None:
         self.words(arguments)
         self.input(arguments)
+
+    def refuses_with(self, exit_code: int, *, is_read: bool) -> bool:
+        """The conventional codes say what was wrong, not when it was noticed: sh, make and tar exit 2 halfway."""
+        return exit_code in self.refused_exit_codes and (is_read or "refused_exit_codes" in self.model_fields_set)
 
     def words(self, arguments: Mapping[str, Any], variable: Callable[[str], str] = str) -> list[str]:
         """Raises `InvalidArguments`."""
