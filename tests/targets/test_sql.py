@@ -13,7 +13,7 @@ from sqlalchemy.dialects import registry
 from sqlalchemy.dialects.sqlite.pysqlite import SQLiteDialect_pysqlite
 
 from activities.adapters.sql.databases import database_for
-from agent_reach import NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
 from core.base.errors import InvalidArguments
 from core.catalog.kinds.sql import SqlOperation, SqlOptions, parse_statement
 from tests.support.waiting import eventually
@@ -212,6 +212,92 @@ async def test_a_commit_that_a_constraint_turns_down_is_a_refusal(direct, databa
     assert database.ask("select item from parts").fetchall() == [(1,)]
 
 
+@pytest.mark.parametrize(
+    ("state", "fault", "transient"),
+    [
+        *((state, Refused, False) for state in ("22012", "23505", "P0001")),
+        *((state, Refused, True) for state in ("40001", "40002", "40P01", "57014")),
+        *((state, OutcomeUnknown, True) for state in ("40003", "08007", "58030")),
+    ],
+)
+async def test_only_an_error_that_means_a_rollback_refuses_a_commit(direct, postgres, state, fault, transient):
+    postgres.ask(f"create function veto() returns trigger language plpgsql as $$begin raise sqlstate '{state}'; end$$")
+    deferred = "initially deferred for each row execute function veto()"
+    postgres.ask(f"create constraint trigger veto after delete on items {deferred}")
+    with pytest.raises(fault, match="commit") as raised:
+        await direct.send(postgres.target, {"statement": "delete from items"})
+    assert (raised.value.transient, count(postgres)) == (transient, 3)
+
+
+async def test_a_commit_that_a_reader_holds_up_is_refused_and_not_made_later(direct, sqlite):
+    sqlite.ask("begin")
+    assert count(sqlite) == 3
+    with pytest.raises(Refused, match="commit") as refusal:
+        await direct.send(sqlite.target, {"statement": "delete from items"}, timeout_s=2)
+    sqlite.ask("commit")
+    await direct.send(sqlite.target, {"statement": "insert into items values (4, 'four')"})
+    assert (refusal.value.transient, count(sqlite)) == (True, 4)
+
+
+@pytest.mark.parametrize("query", ["", "?autocommit=true"])
+async def test_a_procedure_cannot_commit_by_itself_whatever_the_url_says(direct, postgres, query):
+    postgres.ask("create procedure purge() language plpgsql as $$begin delete from items; commit; raise 'No.'; end$$")
+    with pytest.raises(Refused):
+        await direct.send({"type": "sql", "url": postgres.target["url"] + query}, {"statement": "call purge()"})
+    assert count(postgres) == 3
+
+
+@pytest.mark.parametrize(
+    ("statement", "keys"),
+    [
+        ("insert into items select 1, dblink_exec(:url, 'delete from items where id = 3')", {}),
+        ("insert into parts select length(dblink_exec(:url, 'delete from items where id = 3')) + 9", {}),
+        ("insert into items values (1, elsewhere(:url))", {"rolls_back": False}),
+    ],
+)
+async def test_an_error_after_an_effect_outside_the_transaction_is_no_refusal(direct, postgres, statement, keys):
+    postgres.ask("create extension dblink; create table parts (item int references items initially deferred)")
+    postgres.ask(
+        "create function elsewhere(text) returns text return dblink_exec($1, 'delete from items where id = 3')"
+    )
+    with pytest.raises(OutcomeUnknown) as fault:
+        await direct.send(postgres.target, {"statement": statement, **keys}, {"url": postgres.target["url"]})
+    assert (fault.value.detail["sqlstate"][:2], count(postgres)) == ("23", 2)
+
+
+async def test_a_copy_that_fails_halfway_is_no_refusal(direct, postgres):
+    path = f"{postgres.ask('show data_directory').fetchone()[0]}/{postgres.url.database}.txt"
+    with pytest.raises(OutcomeUnknown):
+        await direct.send(postgres.target, {"statement": f"copy (select 2 / (3 - id) from items) to '{path}'"})
+    assert postgres.ask("select pg_read_file(%s)", [path]).fetchone() == ("1\n2\n",)
+
+
+async def test_a_transaction_that_could_not_start_is_never_sent(direct, postgres):
+    with Relay(postgres.url.port) as relay:
+        target = {"type": "sql", "url": postgres.url.set(port=relay.port).render_as_string(hide_password=False)}
+        relay.withhold_answers_after(b"SET LOCAL")
+        sending = asyncio.create_task(direct.send(target, {"statement": "delete from items"}))
+        await until(lambda: postgres.ask("select from pg_stat_activity where query like 'SET LOCAL%'").rowcount)
+        relay.cut()
+        with pytest.raises(NeverSent):
+            await sending
+    await until(lambda: sessions(postgres) == 0)
+    assert count(postgres) == 3
+
+
+async def test_a_write_that_gave_up_waiting_for_a_connection_does_not_run_when_one_is_free(direct, postgres):
+    target = {**postgres.target, "options": {"pool_size": 1}}
+    postgres.ask("select pg_advisory_lock(1)")
+    holding = asyncio.create_task(direct.send(target, {"statement": "select pg_advisory_xact_lock(1)"}))
+    await until(lambda: postgres.ask("select from pg_stat_activity where wait_event = 'advisory'").rowcount)
+    with pytest.raises(NeverSent) as fault:
+        await direct.send(target, {"statement": "delete from items"}, timeout_s=0.1)
+    postgres.ask("select pg_advisory_unlock(1)")
+    await holding
+    await direct.send(target, {"statement": "select 1"})
+    assert (fault.value.code, count(postgres)) == ("busy", 3)
+
+
 async def test_calls_share_a_bounded_pool(direct, postgres):
     target = {**postgres.target, "options": {"pool_size": 3}}
     operation = {"statement": "select pg_backend_pid() as pid from pg_sleep(0.02)", "one_row": True}
@@ -244,6 +330,38 @@ class OtherDialect(SQLiteDialect_pysqlite):
     """A real database, which the adapter does not recognise."""
 
     supports_statement_cache = True
+
+    def on_connect(self):
+        return lambda driver: driver.execute("pragma foreign_keys = on")
+
+
+class SelfCommittingDialect(OtherDialect):
+    supports_statement_cache = True
+
+    def on_connect(self):
+        return lambda driver: setattr(driver, "isolation_level", None)
+
+
+async def test_another_databases_error_is_a_refusal_only_if_the_statement_is_said_to_roll_back(direct, sqlite):
+    registry.impls.update(otherdb=lambda: OtherDialect, eagerdb=lambda: SelfCommittingDialect)
+    operation = {"statement": "insert or fail into items values (4, 'four'), (1, 'again')"}
+    with pytest.raises(OutcomeUnknown):
+        await direct.send({"type": "sql", "url": f"eagerdb:///{sqlite.path}"}, operation)
+    assert sqlite.ask("delete from items where id = 4").rowcount == 1
+    with pytest.raises(Refused):
+        await direct.send({"type": "sql", "url": f"otherdb:///{sqlite.path}"}, {**operation, "rolls_back": True})
+    assert count(sqlite) == 3
+
+
+@pytest.mark.parametrize(("keys", "fault"), [({}, AdapterFault), ({"rolls_back": True}, Refused)])
+async def test_a_commit_that_was_turned_down_is_not_made_by_the_next_call(direct, sqlite, keys, fault):
+    registry.impls["otherdb"] = lambda: OtherDialect
+    target = {"type": "sql", "url": f"otherdb:///{sqlite.path}"}
+    sqlite.ask("create table parts (item int references items deferrable initially deferred)")
+    with pytest.raises(fault):
+        await direct.send(target, {"statement": "insert into parts values (9)", **keys})
+    await direct.send(target, {"statement": "insert into items values (9, 'nine')"})
+    assert (sqlite.ask("select item from parts").fetchall(), count(sqlite)) == ([], 4)
 
 
 async def test_another_database_is_served_on_cautious_terms(direct, sqlite):

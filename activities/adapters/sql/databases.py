@@ -12,9 +12,10 @@ from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, 
 
 from agent_reach import NeverSent
 from core.catalog.kinds.http_styles import to_json
-from core.catalog.kinds.sql import SqlOptions
+from core.catalog.kinds.sql import SqlOperation, SqlOptions, parse_statement
 
 _DENIED = re.compile(r"(?i)authentication failed|access denied|login failed|no password supplied")
+_DBLINK = re.compile(r"(?i)\bdblink")
 
 
 class Failure(NamedTuple):
@@ -27,9 +28,6 @@ class Failure(NamedTuple):
 
 class Database:
     """Any database that SQLAlchemy knows, assuming as little as possible. Every method but `__init__` may block."""
-
-    # Some commit on their own, or have tables that cannot roll back.
-    always_rolls_back = False
 
     def __init__(self, url: URL, options: SqlOptions, connect_timeout_ms: int) -> None:
         self.url = url
@@ -64,6 +62,10 @@ class Database:
 
     def driver(self) -> str:
         return f"the driver for {self.url.drivername}"
+
+    def rolls_back(self, operation: SqlOperation) -> bool:
+        """Some databases commit on their own, or have tables that keep half of a statement that failed."""
+        return operation.rolls_back is True
 
     def close(self) -> None:
         for engine in self._engines.values():
@@ -106,8 +108,6 @@ class Database:
 
 
 class Postgres(Database):
-    always_rolls_back = True
-
     def make_engines(self, **settings: Any) -> dict[bool, Engine]:
         wanted = {
             "connect_timeout": math.ceil(self.connect_timeout_ms / 1000),
@@ -119,12 +119,20 @@ class Postgres(Database):
         }
         unset = {name: value for name, value in wanted.items() if name not in self.url.query}
         # A prepared statement fails once its table has changed, and behind some poolers.
-        engines = super().make_engines(connect_args={**unset, "prepare_threshold": None})
+        # The URL's query reaches the driver too, where `autocommit` would leave nothing to roll back.
+        engines = super().make_engines(connect_args={**unset, "prepare_threshold": None, "autocommit": False})
         event.listen(engines[True], "connect", _keep_every_date)
         return engines
 
     def driver(self) -> str:
         return "the gateway's `postgres` extra"
+
+    def rolls_back(self, operation: SqlOperation) -> bool:
+        if operation.rolls_back is not None:
+            return operation.rolls_back
+        statement = parse_statement(operation.statement)
+        # COPY writes files and runs programs, and dblink commits on a connection of its own.
+        return statement.first_word != "copy" and not _DBLINK.search(statement.text)
 
     def prepare(self, connection: Connection, timeout_ms: int, stopped: threading.Event, *, read_only: bool) -> None:
         # The server's own limit holds even if the gateway dies.
@@ -180,8 +188,6 @@ def _keep_every_date(driver: Any, _: object) -> None:
 
 
 class Sqlite(Database):
-    always_rolls_back = True
-
     def make_engines(self, **settings: Any) -> dict[bool, Engine]:
         # No pool: opening a file is cheap, and a kept connection would go on using a file that has been replaced.
         # Named parameters: in numbering them, SQLAlchemy would misread a `%(` inside quotes.
@@ -202,6 +208,9 @@ class Sqlite(Database):
         driver.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         driver.execute("PRAGMA query_only = ON" if mode == "ro" else "PRAGMA foreign_keys = ON")
         return driver
+
+    def rolls_back(self, operation: SqlOperation) -> bool:
+        return operation.rolls_back is not False
 
     def ask_anything(self, connection: Connection) -> None:
         connection.exec_driver_sql("SELECT count(*) FROM sqlite_master")

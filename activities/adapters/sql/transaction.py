@@ -1,4 +1,4 @@
-"""One call's transaction. Nothing takes effect before COMMIT, so only a commit's outcome can be unknown."""
+"""One call's transaction. If a rollback undoes its statement, only a commit's outcome can be unknown."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from sqlalchemy import Connection, bindparam, text
 
 from activities.adapters.base import Reply
 from activities.adapters.common.threads import on_own_thread
-from activities.adapters.sql.databases import Database
+from activities.adapters.sql.databases import Database, Failure
 from activities.adapters.sql.rows import read_rows
 from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
 from core.catalog.kinds.sql import SqlOperation, parse_statement
@@ -22,6 +22,7 @@ class Transaction:
     def __init__(self, database: Database, deadline: float, *, read_only: bool) -> None:
         self.has_begun = False
         self._database = database
+        self._rolls_back = False
         self._deadline = deadline
         self._read_only = read_only
         self._lock = threading.Lock()
@@ -41,6 +42,7 @@ class Transaction:
         return self._timed_out()
 
     def run(self, operation: SqlOperation, values: Mapping[str, Any]) -> Reply:
+        self._rolls_back = self._database.rolls_back(operation)
         connection = self._database.connect(read_only=self._read_only)
         try:
             self._begin(connection)
@@ -97,10 +99,12 @@ class Transaction:
             raise self._timed_out()
         if connection.invalidated:
             lost = "The connection to the database was lost"
-            if database.always_rolls_back:
+            if self._rolls_back:
                 raise Refused(f"{lost} before the commit, so nothing was changed.", transient=True)
             raise OutcomeUnknown(f"{lost}.")
-        raise Refused("The database refused the statement.", detail=failure.detail, transient=failure.transient)
+        if self._rolls_back or self._read_only:
+            raise Refused("The database refused the statement.", detail=failure.detail, transient=failure.transient)
+        raise _partly_done(failure)
 
     def _commit(self, connection: Connection) -> None:
         if not self._pass_stopping():
@@ -109,13 +113,24 @@ class Transaction:
             connection.commit()
         except Exception as error:
             failure = self._database.failure(error)
-            if connection.invalidated or not failure.rolled_back:
+            lost = connection.invalidated
+            # After a failed commit SQLAlchemy pools the connection without a rollback. Where the database keeps the
+            # transaction open, the next call would commit it.
+            connection.invalidate()
+            if lost or not failure.rolled_back:
                 raise OutcomeUnknown("The database did not confirm the commit.") from None
+            if not self._rolls_back:
+                raise _partly_done(failure) from None
             message = "The database refused the commit, so nothing was changed."
             raise Refused(message, detail=failure.detail, transient=failure.transient) from None
 
     def _timed_out(self) -> AdapterFault:
-        if self._database.always_rolls_back:
+        if self._rolls_back:
             message = "The statement ran out of time and was stopped. Nothing was changed."
             return Refused(message, code="request_timeout", transient=True)
         return OutcomeUnknown("The statement ran out of time.", code="request_timeout")
+
+
+def _partly_done(failure: Failure) -> OutcomeUnknown:
+    message = "The statement failed, and a rollback may not have undone all of it."
+    return OutcomeUnknown(message, detail=failure.detail, transient=failure.transient)

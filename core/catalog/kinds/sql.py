@@ -96,6 +96,11 @@ class SqlOperation(Operation):
     defaults: dict[str, Any] = Field(default={}, description="Values for arguments that a call leaves out.")
     max_rows: int = Field(default=1000, gt=0, le=100_000, description="Further rows are left out, with a warning.")
     one_row: bool = Field(default=False, description="The result is the first row itself, or null.")
+    rolls_back: bool | None = Field(
+        default=None,
+        description="A rollback undoes all that the statement does. By default true on PostgreSQL and SQLite, "
+        "unless the statement is a COPY or names dblink.",
+    )
 
     @field_validator("statement")
     @classmethod
