@@ -7,6 +7,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import aio_pika
 import psutil
@@ -18,17 +19,19 @@ NODE = "reach@localhost"
 
 
 class Broker:
-    def __init__(self, port, password, processes):
+    def __init__(self, port, password, processes, control):
         self.port = port
         self.password = password
         self.url = f"amqp://reach:{password}@127.0.0.1:{port}/"
         self.processes = processes
+        # Runs rabbitmqctl.
+        self.control = control
 
-    def declare(self, queue, *, exchange=None, key="#", **arguments):
+    def declare(self, queue, *, exchange=None, key="#", internal=False, **arguments):
         async def work(channel):
             declared = await channel.declare_queue(queue, durable=True, arguments=arguments)
             if exchange:
-                await declared.bind(await channel.declare_exchange(exchange, "topic"), key)
+                await declared.bind(await channel.declare_exchange(exchange, "topic", internal=internal), key)
 
         self._run(work)
 
@@ -94,8 +97,9 @@ def rabbitmq_server():
             box.serve(*env, server, ready=lambda: _listens(port), stop_signal=signal.SIGTERM) as script,
         ):
             family = psutil.Process(script.pid).children(recursive=True)
+            control = partial(box.run, *env, server.with_name("rabbitmqctl"))
             try:
-                yield Broker(port, password, [psutil.Process(mapper.pid), *family])
+                yield Broker(port, password, [psutil.Process(mapper.pid), *family], control)
             finally:
                 for process in family:
                     with suppress(psutil.NoSuchProcess):

@@ -1,5 +1,6 @@
 import secrets
 import signal
+from contextlib import contextmanager
 
 import pytest
 import redis
@@ -31,20 +32,35 @@ def rabbitmq():
         yield broker
 
 
-@pytest.fixture(scope="session")
-def stream_redis():
-    """A client of a server that is not the gateway's own, with that server's `port` and `password`."""
+@contextmanager
+def redis_server(*options):
+    """A client of a server that is not the gateway's own, with that server's `port`, `password` and `folder`."""
     port, password = free_port(), secrets.token_hex(8)
     with sandbox() as box, redis.Redis("127.0.0.1", port, password=password, decode_responses=True) as client:
-        client.port, client.password = port, password
+        client.port, client.password, client.folder = port, password, box.folder
         command = [box.program("redis-server", "redis-server"), "--bind", "127.0.0.1", "--port", str(port)]
         with box.serve(
             *command,
-            *("--requirepass", password, "--save", ""),
+            *("--requirepass", password, "--save", "", *options),
             ready=lambda: "Ready to accept" in (box.folder / "server.log").read_text(),
             stop_signal=signal.SIGTERM,
         ):
             yield client
+
+
+@pytest.fixture(scope="session")
+def stream_redis():
+    with redis_server() as client:
+        yield client
+
+
+@pytest.fixture
+def own_redis():
+    """For a test that changes the server's state."""
+    options = ["--enable-debug-command", "local", "--shutdown-on-sigterm", "nosave"]
+    # Without CLIENT, as on a server before 7.2, a missing password is first noticed at the message.
+    with redis_server(*options, "--rename-command", "CLIENT", "") as client:
+        yield client
 
 
 @pytest.fixture

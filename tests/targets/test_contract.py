@@ -1,11 +1,13 @@
 """What every target type promises, through a real gateway and counted at a real server. The types are in cases.py."""
 
+import asyncio
 import inspect
 import json
 import secrets
 
 import pytest
 
+from agent_reach import NeverSent
 from tests.support.waiting import eventually
 from tests.targets.cases import CASES
 
@@ -21,10 +23,17 @@ AWKWARD = [
 ]
 
 
-@pytest.fixture(params=CASES)
+def marked(names):
+    return [pytest.param(name, marks=[pytest.mark.slow] if name == "amqp" else []) for name in names]
+
+
+def made(request, name):
+    return CASES[name](*map(request.getfixturevalue, inspect.signature(CASES[name]).parameters))
+
+
+@pytest.fixture(params=marked(CASES))
 def case(request, reach):
-    make = CASES[request.param]
-    with make(*map(request.getfixturevalue, inspect.signature(make).parameters)) as case:
+    with made(request, request.param) as case:
         # A name of its own, so that no breaker is carried over from another test.
         name = f"{request.param}-{secrets.token_hex(4)}"
         tools = {
@@ -134,3 +143,22 @@ async def test_the_health_check_changes_nothing_and_sees_the_server_go_down(case
     assert_discreet(case, problem := await direct.problem(target))
     assert problem and "raised" not in problem
     assert case.notes() == []
+
+
+@pytest.fixture(params=marked(["postgresql", "grpc", "redis_stream", "amqp"]))
+def pooled(request):
+    """A type whose library goes on connecting after the attempt has given up."""
+    with made(request, request.param) as case:
+        yield case
+
+
+async def test_a_write_that_got_no_connection_in_time_is_not_sent_once_there_is_one(pooled, direct):
+    target = {**pooled.target, "connect_timeout_ms": 20_000}
+    pooled.relay.flowing.clear()
+    with pytest.raises(NeverSent) as fault:
+        await direct.send(target, pooled.write, {"note_text": "given up"}, timeout_s=0.5)
+    assert (fault.value.code, fault.value.transient) == ("connect_timeout", True)
+    pooled.relay.flowing.set()
+    await direct.send(target, pooled.write, {"note_text": "next"})
+    await direct.adapters.aclose()
+    assert await asyncio.to_thread(pooled.notes) == ["next"]

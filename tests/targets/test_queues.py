@@ -21,6 +21,10 @@ def redis_target(server, port=None, password=None):
     return {"type": "redis_stream", "url": f"redis://:{password or server.password}@127.0.0.1:{port or server.port}"}
 
 
+async def heard(sending):
+    return type((await asyncio.gather(sending, return_exceptions=True))[0]).__name__
+
+
 async def test_a_stream_entry_holds_the_id_and_the_arguments(direct, stream_redis, name):
     arguments = {"region": "华东", "message_id": "forged", "items": [1, None]}
     reply = await direct.send(redis_target(stream_redis), {"stream": name + ":{region}"}, arguments)
@@ -37,6 +41,7 @@ async def test_two_calls_with_one_key_of_the_callers_are_each_added_once_under_i
     assert ids == [("订单-7", "call-1"), ("订单-7", "call-2")]
 
 
+@pytest.mark.slow
 async def test_an_amqp_message_has_the_callers_key_as_its_id_if_it_fits(direct, rabbitmq, name):
     rabbitmq.declare(name)
     for key in ("单" * 85, "单" * 86):
@@ -74,6 +79,7 @@ async def test_a_keyed_message_that_was_refused_is_not_remembered_as_sent(direct
     assert stream_redis.xlen(name) == 1
 
 
+@pytest.mark.slow
 async def test_an_amqp_message_is_routed_persistent_and_has_the_id(direct, rabbitmq, name):
     rabbitmq.declare(name, exchange=name, key="order.paid")
     target, operation = {"type": "amqp", "url": rabbitmq.url}, {"exchange": name, "routing_key": "order.{event}"}
@@ -86,15 +92,65 @@ async def test_an_amqp_message_is_routed_persistent_and_has_the_id(direct, rabbi
     assert (json.loads(message.body), message.headers["x-invocation-id"]) == ({"event": "paid"}, "call-1")
 
 
+@pytest.mark.slow
 async def test_a_missing_exchange_refuses_its_own_messages_only(direct, rabbitmq, name):
     rabbitmq.declare(name)
     target, operations = {"type": "amqp", "url": rabbitmq.url}, [{"queue": name}, {"exchange": "missing"}] * 15
     sending = (direct.send(target, operation, key=f"call-{n}") for n, operation in enumerate(operations))
-    heard = await asyncio.gather(*sending, return_exceptions=True)
-    assert [type(it).__name__ for it in heard] == ["Reply", "Refused"] * 15
+    assert await asyncio.gather(*map(heard, sending)) == ["Reply", "Refused"] * 15
     assert len(rabbitmq.messages(name)) == 15
 
 
+@pytest.mark.parametrize(
+    ("internal", "headers", "said"), [(True, {}, "ACCESS_REFUSED"), (False, {"CC": "no list"}, "PRECONDITION_FAILED")]
+)
+@pytest.mark.slow
+async def test_a_channel_that_the_broker_closes_has_queued_nothing(direct, rabbitmq, name, internal, headers, said):
+    rabbitmq.declare(name, exchange=name, internal=internal)
+    with pytest.raises(Refused) as refusal:
+        await direct.send({"type": "amqp", "url": rabbitmq.url, "headers": headers}, {"exchange": name})
+    assert said in refusal.value.detail and rabbitmq.messages(name) == []
+
+
+@pytest.mark.slow
+async def test_a_return_is_not_taken_for_that_of_another_message_with_its_id(direct, rabbitmq, name):
+    rabbitmq.declare(name)
+    target, queues = {"type": "amqp", "url": rabbitmq.url}, [name, "no-such-queue"] * 10
+
+    async def one_after_another():
+        return [await heard(direct.send(target, {"queue": queue}, own_key="shared")) for queue in queues]
+
+    assert await asyncio.gather(*(one_after_another() for _ in range(3))) == [["Reply", "Refused"] * 10] * 3
+    assert len(rabbitmq.messages(name)) == 30
+
+
+@pytest.mark.slow
+async def test_the_return_of_a_delayed_message_is_no_refusal(direct, rabbitmq):
+    with pytest.raises(OutcomeUnknown, match="mandatory: false"):
+        await direct.send(
+            {"type": "amqp", "url": rabbitmq.url, "headers": {"x-delay": "5"}}, {"queue": "no-such-queue"}
+        )
+
+
+@pytest.mark.slow
+async def test_a_message_that_a_blocked_broker_was_not_ready_for_is_not_sent_later(direct, rabbitmq, name):
+    rabbitmq.declare(name)
+    target = {"type": "amqp", "url": rabbitmq.url}
+    await direct.send(target, {"queue": name}, key="before")
+    await asyncio.to_thread(rabbitmq.control, "set_vm_memory_high_watermark", "absolute", "1")
+    try:
+        held = asyncio.create_task(direct.send(target, {"queue": name}, key="held"))
+        await asyncio.to_thread(eventually, lambda: "blocked" in rabbitmq.control("list_connections", "state"))
+        with pytest.raises(NeverSent, match="not ready"):
+            await direct.send(target, {"queue": name}, key="given up", timeout_s=0.5)
+    finally:
+        await asyncio.to_thread(rabbitmq.control, "set_vm_memory_high_watermark", "0.6")
+    await held
+    await direct.send(target, {"queue": name}, key="after")
+    assert [message.message_id for message in rabbitmq.messages(name)] == ["before", "held", "after"]
+
+
+@pytest.mark.slow
 async def test_a_nack_is_not_a_refusal_since_another_queue_may_have_the_message(direct, rabbitmq, name):
     rabbitmq.declare(name, exchange=name)
     rabbitmq.declare(f"{name}-full", exchange=name, **{"x-max-length": 0, "x-overflow": "reject-publish"})
@@ -103,12 +159,15 @@ async def test_a_nack_is_not_a_refusal_since_another_queue_may_have_the_message(
     assert len(rabbitmq.messages(name)) == 1
 
 
-async def test_a_wrong_password_is_named_and_not_repeated(direct, rabbitmq, stream_redis):
+@pytest.mark.slow
+async def test_a_wrong_password_is_named_and_not_repeated(direct, rabbitmq, stream_redis, name):
+    rabbitmq.declare(name)
     amqp = {"type": "amqp", "url": rabbitmq.url.replace(rabbitmq.password, "wrong-password")}
     redis = redis_target(stream_redis, password="wrong-password")
-    for target, operation in ((amqp, {"queue": "any"}), (redis, {"stream": "any"})):
+    for target, operation in ((amqp, {"queue": name}), (redis, {"stream": name})):
         with pytest.raises(NeverSent, match=r"^[\w ]+ refused the gateway's credentials\.$"):
             await direct.send(target, operation)
+    assert (rabbitmq.messages(name), stream_redis.xlen(name)) == ([], 0)
 
 
 @pytest.mark.parametrize("value", ["a.b", "a:b", "#", "*", "", "a\nb", "a b", None, "x" * 101, ["a"]])
@@ -118,6 +177,7 @@ def test_an_argument_is_one_word_of_a_name(value):
             operation.check_arguments({"to": value})
 
 
+@pytest.mark.slow
 def test_the_broker_under_test_listens_on_loopback_only(rabbitmq):
     connections = (each for process in rabbitmq.processes if process.is_running() for each in process.net_connections())
     listening = {each.laddr for each in connections if each.status == "LISTEN"}

@@ -66,6 +66,7 @@ async def tls_front(port, own, trusted):
     return await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context)
 
 
+@pytest.mark.slow
 async def test_queues_check_the_server_and_show_a_client_certificate(direct, rabbitmq, stream_redis, tmp_path):
     ours, theirs = tmp_path / "client.pem", tmp_path / "server.pem"
     self_signed(ours), self_signed(theirs)

@@ -94,9 +94,11 @@ class AmqpAdapter(Adapter):
                     # The confirmation is overdue, so the connection is not to be trusted.
                     self._brokers.forget(target.name)
                     raise
-                raise _fault_of(error) from None
-            finally:
-                broker.idle.append(channel)
+                # Only once its message is answered: a late return would be taken for the next one's.
+                if isinstance(error, exceptions.DeliveryError):
+                    broker.idle.append(channel)
+                raise _fault_of(error, delayed="x-delay" in message.headers) from None
+            broker.idle.append(channel)
         return Reply({"message_id": message.id})
 
     async def probe(self, target: Target, variables: Variables) -> None:
@@ -136,7 +138,11 @@ def _is_cancelled() -> bool:
     return bool(task and task.cancelling())
 
 
-def _fault_of(error: BaseException) -> AdapterFault:
+def _fault_of(error: BaseException, *, delayed: bool) -> AdapterFault:
+    if isinstance(error, exceptions.PublishError) and delayed:
+        # RabbitMQ's delayed exchange returns every mandatory message, and delivers it all the same.
+        message = "The broker returned a delayed message, which it may still deliver. Set `mandatory: false`."
+        return OutcomeUnknown(message, transient=False)
     if isinstance(error, exceptions.PublishError):
         return Refused("No queue takes this message, so the broker returned it.")
     if isinstance(error, _NOT_TAKEN):

@@ -13,24 +13,29 @@ from activities.adapters.common.clients import Clients
 from activities.adapters.common.credentials import TlsFiles, tls_files
 from activities.adapters.common.queue_messages import message_of
 from activities.adapters.common.settings import resolve_url
-from agent_reach import NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
 from core.base.variables import Variables
 from core.catalog.kinds.redis_stream import RedisStreamOperation
 from core.catalog.kinds.templates import fill_name
 from core.catalog.targets import Target
 from core.catalog.tools import MAX_BUDGET_MS
 
-# A script's earlier writes stand when a later one fails, so the one that matters comes after the mark is tried.
+# A script's earlier writes stand when a later one fails, so the one that matters comes after the mark is tried. The
+# script itself says when it has added nothing, since Redis gives many of a script's errors the one code ERR.
 _ADD_ONCE = """
-local earlier = redis.call('GET', KEYS[2])
-if earlier and earlier ~= '' then return earlier end
-redis.call('SET', KEYS[2], '', 'PX', 1000)
-local entry = redis.call('XADD', KEYS[1], unpack(ARGV, 2))
-redis.call('SET', KEYS[2], entry, 'PX', ARGV[1])
-return entry
+local said = redis.pcall('GET', KEYS[2])
+local function failed() return type(said) == 'table' and said.err end
+if type(said) == 'string' and said ~= '' then return said end
+if not failed() then said = redis.pcall('SET', KEYS[2], '', 'PX', 1000) end
+if not failed() then said = redis.pcall('XADD', KEYS[1], unpack(ARGV, 2)) end
+if failed() then return redis.error_reply('NOTADDED ' .. said.err) end
+redis.pcall('SET', KEYS[2], said, 'PX', ARGV[1])
+return said
 """
-_FOR_NOW = (exceptions.BusyLoadingError, exceptions.OutOfMemoryError, exceptions.ReadOnlyError)
-_FOR_NOW_CODES = ("BUSY", "MISCONF", "NOREPLICAS", "MASTERDOWN")
+# Redis gives these codes instead of running a command. ERR is not among them: a proxy says that, or gives no code at
+# all, when it has passed the command on and lost the answer.
+_FOR_NOW = ("BUSY", "LOADING", "MASTERDOWN", "MISCONF", "NOREPLICAS", "OOM", "READONLY")
+_FOR_GOOD = ("NOAUTH", "NOPERM", "NOTADDED", "WRONGTYPE")
 
 
 class RedisStreamAdapter(Adapter):
@@ -80,13 +85,20 @@ class RedisStreamAdapter(Adapter):
             try:
                 await connection.send_command(*command)
                 return await connection.read_response()
-            except (exceptions.ResponseError, exceptions.BusyLoadingError, exceptions.AuthenticationError) as error:
-                transient = isinstance(error, _FOR_NOW) or str(error).startswith(_FOR_NOW_CODES)
-                raise Refused("Redis refused the message.", detail=str(error), transient=transient) from None
-            except (exceptions.RedisError, OSError):
-                raise OutcomeUnknown("The connection to Redis was lost before it answered.") from None
+            except (exceptions.RedisError, OSError) as error:
+                raise _fault_of(error) from None
             finally:
                 await pool.release(connection)
+
+
+def _fault_of(error: Exception) -> AdapterFault:
+    code, said = getattr(error, "status_code", None), str(error).removeprefix("NOTADDED ")
+    if code in (*_FOR_NOW, *_FOR_GOOD):
+        cause = said.partition(" ")[0] if code == "NOTADDED" else code
+        return Refused("Redis refused the message.", detail=said, transient=cause in _FOR_NOW)
+    if isinstance(error, exceptions.ResponseError):
+        return OutcomeUnknown("Redis gave an error that does not say whether it added the message.", detail=said)
+    return OutcomeUnknown("The connection to Redis was lost before it answered.")
 
 
 def _pool(url: str, tls: TlsFiles) -> ConnectionPool:
