@@ -12,6 +12,7 @@ from core.auth.identity import Caller, Subject
 from core.catalog.targets import Target
 from core.messages.call import Call
 from tests.support.backend import Answer, Backend
+from tests.support.waiting import eventually
 
 HEAD = """\
 import asyncio, datetime, decimal, pathlib, sys, time
@@ -37,13 +38,13 @@ def write(tmp_path):
 
 @pytest.fixture
 def send(adapter, backend):
-    async def send(headers=None, **arguments):
+    async def send(headers=None, idempotency="none", **arguments):
         subject = Subject(caller=Caller(id="help-agent"))
         dispatch = Dispatch(
             call=Call(invocation_id="c1", trace_id="t1", tool="probe", arguments=arguments, subject=subject),
             target=Target(name="shop", url=backend.url, headers=headers or {}),
             operation={},
-            idempotency="none",
+            idempotency=idempotency,
             idempotency_key="k1",
             timeout_s=60,
             connect_timeout_s=30,
@@ -132,6 +133,66 @@ async def test_a_fault_says_whether_anything_left_and_quotes_nothing(write, send
     with pytest.raises(fault) as raised:
         await send(down=down)
     assert raised.value.code == code and "hunter2" not in raised.value.message
+
+
+LEFT_BEHIND = """
+async def tidy():
+    try:
+        await asyncio.sleep(600)
+    finally:
+        await http.post("/pay")
+task = asyncio.create_task(tidy())
+await http.post(params["down"])
+"""
+STREAMED = """
+async def body():
+    yield b"paid"
+    await http.get(params["down"])
+await http.post("/pay", content=body(), headers={"Content-Length": "4"})
+"""
+UNANSWERED = """
+try:
+    await http.post("/pay")
+except Exception:
+    raise Refused("The bank is closed.")
+"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param("await http.post('/pay'); await http.post(params['down'])", id="a later request"),
+        pytest.param("await http.post('/pay', follow_redirects=True)", id="a redirect"),
+        pytest.param("await http.post('/pay'); raise NeverSent('The mail server is down.')", id="its own word"),
+        pytest.param(LEFT_BEHIND, id="a task left behind"),
+        pytest.param(STREAMED, id="a streamed body"),
+        pytest.param(UNANSWERED, id="a refusal with no answer"),
+    ],
+)
+async def test_a_write_that_left_is_not_passed_off_as_never_sent_or_refused(write, send, backend, body):
+    down = f"http://127.0.0.1:{free_port()}"
+    backend.on("/pay", Answer(status=303, headers={"Location": down}, drop=body == UNANSWERED))
+    write(body)
+    with pytest.raises(OutcomeUnknown):
+        await send(down=down)
+    assert len(await asyncio.to_thread(eventually, lambda: backend.hits("/pay"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "idempotency", "fault", "methods"),
+    [
+        ("await http.post(params['down'])", "none", NeverSent, []),
+        ("await http.get('/'); raise NeverSent('Not yet.')", "none", NeverSent, ["GET"]),
+        ("await http.post('/'); raise Refused('Closed.')", "none", Refused, ["POST"]),
+        ("await http.post('/'); raise NeverSent('Not yet.')", "query_safe", NeverSent, ["POST"]),
+    ],
+)
+async def test_a_fault_stands_if_no_request_speaks_against_it(write, send, backend, body, idempotency, fault, methods):
+    backend.on("/", Answer(status=409))
+    write(body)
+    with pytest.raises(fault):
+        await send(idempotency=idempotency, down=f"http://127.0.0.1:{free_port()}")
+    assert [hit.method for hit in backend.hits()] == methods
 
 
 async def test_a_write_on_a_connection_that_drops_is_sent_once(write, send, backend):

@@ -17,6 +17,7 @@ from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials
 from activities.adapters.python.client import Access, Wire, client_for
 from activities.adapters.python.threads import Lanes
+from activities.adapters.python.traffic import Traffic
 from agent_reach import AdapterContext, AdapterFault, BaseAdapter, NeverSent, OutcomeUnknown
 from core.base.errors import InvalidConfiguration
 from core.base.variables import Variables
@@ -68,14 +69,17 @@ class PythonAdapter(Adapter):
         tool = dispatch.call.tool
         loaded = await self.find(tool, dispatch.code)
         access = await self._access(dispatch)
-        threads, abandoned = self._threads[tool], threading.Event()
+        threads, traffic, abandoned = self._threads[tool], Traffic(), threading.Event()
         if not threads.acquire(blocking=False):
             raise NeverSent(f"{MAX_THREADS_A_TOOL} calls of {tool} are still running.", code="busy")
         try:
             return await self._lanes.submit(
-                lambda connections: _invoke(loaded.cls, dispatch, Wire(access, connections, abandoned.is_set)),
+                lambda pools: _invoke(loaded.cls, dispatch, Wire(access, pools, abandoned.is_set, traffic)),
                 on_end=threads.release,
             )
+        except AdapterFault as fault:
+            # Here and not in `_invoke`: tasks that the adapter left behind may send until they have been stopped.
+            raise (fault if dispatch.idempotency == "query_safe" else traffic.checked(fault)) from None
         finally:
             abandoned.set()
 
@@ -122,7 +126,7 @@ def _json(value: Any, **options: Any) -> bytes:
 
 
 def _fault(error: BaseException, dispatch: Dispatch, wire: Wire) -> AdapterFault:
-    if failure := wire.connect_failure_behind(error):
+    if failure := wire.traffic.connect_failure_behind(error):
         code = "connect_timeout" if isinstance(failure, httpx.ConnectTimeout) else None
         return NeverSent(f"The target {dispatch.target.name} could not be reached.", code=code)
     # The type and the place, never the text, which may hold a secret or an argument.

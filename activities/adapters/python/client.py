@@ -3,7 +3,7 @@
 import functools
 import ssl
 import urllib.request
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, cast
@@ -11,6 +11,7 @@ from typing import Any, cast
 import httpx
 
 from activities.adapters.base import Dispatch
+from activities.adapters.python.traffic import Sent, Traffic
 from agent_reach.adapter import HttpClient
 
 NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.UnsupportedProtocol)
@@ -60,48 +61,54 @@ class Access:
     on_refusal: Callable[[], object]
 
 
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, stream: httpx.AsyncByteStream) -> None:
+        self._stream = stream
+        self.begun = False
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        self.begun = True
+        return aiter(self._stream)
+
+
 class Wire(httpx.AsyncBaseTransport):
     """One attempt's view of the pools. It sees every request, each hop of a redirect too."""
 
-    def __init__(self, access: Access, connections: Connections, abandoned: Callable[[], bool]) -> None:
+    def __init__(
+        self, access: Access, connections: Connections, abandoned: Callable[[], bool], traffic: Traffic | None = None
+    ) -> None:
         self.access = access
+        self.traffic = traffic or Traffic()
         self.base_url = httpx.URL(access.url if access.url.lower().startswith(("http://", "https://")) else "")
         self._connections = connections
         self.abandoned = abandoned
-        self._may_have_left = 0
-        self._connect_failures: list[BaseException] = []
-
-    def connect_failure_behind(self, error: BaseException | None) -> BaseException | None:
-        """The failure to connect that caused `error`, if no request has left."""
-        for _ in range(20):
-            if error is None or self._may_have_left:
-                break
-            if error in self._connect_failures:
-                return error
-            error = error.__cause__
-        return None
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         # Code that blocked past its timeout has not seen its cancellation yet, and a pooled connection sends at once.
         if self.abandoned():
             raise httpx.RequestError("The attempt is over.", request=request)
+        headers = request.headers
         if to_target := self._is_target(request.url):
-            # On a copy: httpx builds a redirect from the original, and credentials must not follow it elsewhere.
             headers = httpx.Headers(self.access.headers, encoding="utf-8")
             headers.update(
                 {name: value for name, value in request.headers.items() if not _is_default(name, value, headers)}
             )
-            request = httpx.Request(
-                request.method, request.url, headers=headers, stream=request.stream, extensions=request.extensions
-            )
+        body = _Body(cast(httpx.AsyncByteStream, request.stream))
+        # A copy: httpx builds a redirect from the original, and credentials must not follow it elsewhere.
+        request = httpx.Request(
+            request.method, request.url, headers=headers, stream=body, extensions=request.extensions
+        )
         pool = self._connections.pool(request.url, self.access.tls if to_target else None)
-        self._may_have_left += 1
+        self.traffic.sent.append(sent := Sent(request.method))
         try:
             response = await pool.handle_async_request(request)
         except NEVER_LEFT as failure:
-            self._may_have_left -= 1
-            self._connect_failures.append(failure)
+            # A body that is streamed from elsewhere can raise the same errors, once the request is on its way.
+            if not body.begun:
+                self.traffic.sent.remove(sent)
+                self.traffic.connect_failures.append(failure)
             raise
+        sent.answered = True
         if to_target and response.status_code == 401:
             self.access.on_refusal()
         return response

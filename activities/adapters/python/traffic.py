@@ -1,0 +1,46 @@
+"""What left through `httpx_client` in one attempt, to hold an adapter's faults against."""
+
+from dataclasses import dataclass, field
+
+from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+
+
+@dataclass(eq=False)
+class Sent:
+    method: str
+    answered: bool = False
+
+
+@dataclass
+class Traffic:
+    # Every request but those that provably never left.
+    sent: list[Sent] = field(default_factory=list)
+    connect_failures: list[BaseException] = field(default_factory=list)
+
+    def connect_failure_behind(self, error: BaseException | None) -> BaseException | None:
+        """The failure to connect that caused `error`, if no request has left."""
+        for _ in range(20):
+            if error is None or self.sent:
+                break
+            if error in self.connect_failures:
+                return error
+            error = error.__cause__
+        return None
+
+    def checked(self, fault: AdapterFault) -> AdapterFault:
+        """The fault, unless it says that nothing was done while a request that left may have done something."""
+        writes = [it for it in self.sent if it.method not in _SAFE_METHODS]
+        if isinstance(fault, NeverSent) and writes:
+            doubt = "A request of the adapter's had already left."
+        elif isinstance(fault, Refused) and not all(it.answered for it in writes):
+            doubt = "A request of the adapter's got no answer."
+        else:
+            return fault
+        return OutcomeUnknown(
+            f"{fault.message} {doubt}",
+            detail=fault.detail,
+            transient=fault.transient,
+            retry_after_ms=fault.retry_after_ms,
+        )
