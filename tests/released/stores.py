@@ -13,7 +13,9 @@ from sqlalchemy import create_engine
 from core.base.settings import Settings
 from core.store import schema
 from core.store.database import database_url
+from core.store.tables import calls
 from tests.released.release import FOLDER
+from tests.support.routes import store_of
 
 # A recording is older than any retention, sooner or later.
 KEEP_ALL = {"result_retention_days": 36_500, "audit_retention_days": 36_500}
@@ -25,9 +27,10 @@ def recorded_store(format):
     return closing(store)
 
 
-def postponement():
-    """SQL that gives each call with a deadline another day. As recorded, those pass within minutes or days."""
-    return f"UPDATE calls SET deadline = {time.time() + 86_400} WHERE ended_at IS NULL AND deadline IS NOT NULL"
+def postpone(reach):
+    """Give each open call another day. As recorded, their deadlines pass within minutes or days."""
+    with store_of(reach) as connection:
+        connection.execute(calls.update().where(calls.c.ended_at.is_(None)).values(deadline=time.time() + 86_400))
 
 
 def rows_by_table(store):
@@ -46,7 +49,7 @@ def copy_to_folder(store, data):
 
 
 def copy_to_postgres(store, dsn):
-    """Migrates only as far as the recording was, so that the gateway has the rest to do."""
+    """Migrates only as far as the recording was, and leaves the rest to the code under test."""
     tables = rows_by_table(store)
     (revision,) = tables.pop("alembic_version")
     engine = create_engine(database_url(Settings(db_dsn=dsn)))

@@ -7,7 +7,7 @@ from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-from sqlalchemy import select, text
+from sqlalchemy import select
 
 from core.base.settings import Settings
 from core.messages.plan import Plan
@@ -18,7 +18,7 @@ from tests.released.contents import texts
 from tests.released.release import FOLDER, FORMATS, SECRET, recorded
 from tests.support.postgres import postgres_server
 from tests.support.reach import Reach
-from tests.support.routes import let_strays_arrive, store_of
+from tests.support.routes import let_strays_arrive
 
 pytestmark = pytest.mark.parametrize("format", FORMATS)
 
@@ -71,7 +71,7 @@ class Served:
 
 class _Keyless(Reach):
     async def _first_keys(self):
-        """The store is the gateway's to open first, and has its keys."""
+        """The recording has its keys, and a restore needs an empty folder."""
         return None, None
 
 
@@ -112,7 +112,6 @@ async def test_every_row_reads_and_every_sealed_plan_opens_whole(format, tmp_pat
 def test_a_gateway_answers_as_the_release_did_and_its_approvals_go_on(format, database, tmp_path, backend):
     with ExitStack() as stack:
         store, settings = stack.enter_context(stores.recorded_store(format)), {"secret_key": SECRET}
-        store.execute(stores.postponement())
         # Or the sweep would take the running calls up while they are being read.
         store.execute("UPDATE calls SET started = 1")
         if database == "sqlite":
@@ -121,6 +120,9 @@ def test_a_gateway_answers_as_the_release_did_and_its_approvals_go_on(format, da
             settings["db_dsn"] = stack.enter_context(postgres_server())()
             stores.copy_to_postgres(store, settings["db_dsn"])
         served = Served(format, tmp_path, backend, **settings)
+        # Any command migrates the store, and a migration may set deadlines.
+        served.reach.cli("keys", "list").check_returncode()
+        stores.postpone(served.reach)
         reach = stack.enter_context(served.reach)
 
         lost = []
@@ -179,8 +181,7 @@ def test_a_backup_is_restored_and_served(format, tmp_path, backend):
     assert restored.returncode == 0, restored.stderr
     held = {it["invocation_id"] for it in json.loads(restored.stdout)["held"]}
     assert held >= {ids[name] for name in ("claimed", "unsent", "task", "waiting_for_slot", "waiting_chain")}
-    with store_of(reach) as connection:
-        connection.execute(text(stores.postponement()))
+    stores.postpone(reach)
     answers = recorded(format, "answers")
     with reach:
         for path in ("/v1/keys", "/v1/switches", "/v1/registry/export", f"/v1/calls/{ids['write']}/record"):

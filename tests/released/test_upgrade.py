@@ -11,7 +11,7 @@ from tests.support.chains import chain_ended
 from tests.support.reach import Reach
 from tests.support.routes import let_strays_arrive
 from tests.support.waiting import eventually
-from tests.targets.test_examples import installed, printer
+from tests.targets.test_plugin import installed, printer
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
