@@ -6,14 +6,18 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 # pip compiles only what it copies. Where Python may not write bytecode itself, this saves a second at each start.
 COMPILE := $(BIN)/python -m compileall -q activities app core eval workflows sdk/agent_reach
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test bench lint install constraints
+.PHONY: demo test test-slow bench lint install constraints
 
 demo: .venv/.runtime
 	$(BIN)/agent-reach demo $(ARGS)
 
 test: .venv/.dev
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow $(ARGS)
 
 bench: .venv/.dev
 	$(BIN)/python -m bench.speed $(ARGS)

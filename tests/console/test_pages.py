@@ -139,3 +139,12 @@ def test_a_long_diff_begins_with_its_policies_and_can_be_read_to_its_end(person,
     gateway.post(f"/v1/calls/{request}/cancel", key=gateway.admin_key)
     assert first.index("removed policies money") < first.index("added tools new000") and "on 2 pages" in first
     assert "added targets new039" in last and "added targets new039" not in first
+
+
+def test_an_approver_is_told_in_both_languages_why_there_is_no_button(person, gateway):
+    finance = person(gateway.finance_key)
+    page = f"approvals/{gateway.call('refund', fresh(), user={'id': 'finance'})['invocation_id']}"
+    english, chinese = (finance.get(page, headers={"Accept-Language": language}) for language in ("en", "zh-CN"))
+    assert "This is your own request" in words(english) and "这是你自己的申请" in words(chinese)
+    assert 'value="approve"' not in english.text
+    assert finance.submit(page, decision="approve").status_code == 403

@@ -119,3 +119,14 @@ def test_a_team_changes_its_own_part_and_keeps_it_through_the_applies_of_others(
     assert ended(pair, request)["status"] == "succeeded"
     gateway.get("/v1/registry/versions", key=reviewer)
     assert [it["description"] for it in gateway.get("/v1/tools").json()["items"]] == ["Three."]
+
+
+@pytest.mark.parametrize(("roles", "status"), [(["admin"], "succeeded"), ([], "failed")])
+def test_a_change_is_published_with_the_rights_of_its_authors_newest_key(pair, backend, reviewer, own, roles, status):
+    request = ask(pair, described(backend, own), key=pair.plain.key(own, roles=["admin"]))
+    keys = pair.plain.get("/v1/keys", key=reviewer).json()["items"]
+    pair.plain.key(own, roles=roles)
+    old = next(key["id"] for key in keys if key["name"] == own)
+    pair.plain.request("DELETE", f"/v1/keys/{old}", key=reviewer).raise_for_status()
+    decide(pair, request, reviewer).raise_for_status()
+    assert ended(pair, request)["status"] == status
