@@ -8,9 +8,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, model_validator
 
 from core.base.variables import REFERENCE, Variables
-from core.catalog.kinds.base import Kind, Operation, Options
-from core.catalog.kinds.http_styles import Parameter
-from core.catalog.kinds.http_wire import HEADER_NAME, TEMPLATE, Wire, WireBuilder
+from core.catalog.kinds.base import Kind, Options
+from core.catalog.kinds.http_wire import HEADER_NAME, TEMPLATE, RequestTemplate, Wire, WireBuilder
 from core.catalog.targets import Target
 from core.catalog.tools import Idempotency
 
@@ -36,22 +35,7 @@ class HttpOptions(Options):
             raise ValueError("its address should be like http://HOST:PORT or https://HOST")
 
 
-class HttpOperation(Operation):
-    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"] = Field(
-        default="GET", description="The HTTP method."
-    )
-    path: str = Field(default="", description="Added to the target's `url`. Arguments fill `{placeholders}`.")
-    params_in: Literal["query", "json", "form", "multipart"] | None = Field(
-        default=None, description="Where other arguments go: by default the query for GET, HEAD and DELETE, else JSON."
-    )
-    headers: dict[str, str] = Field(default={}, description="Added to the target's. Values may hold `{placeholders}`.")
-    query: dict[str, str] = Field(default={}, description="Fixed query parameters. Values may hold `{placeholders}`.")
-    parameters: dict[str, Parameter] = Field(default={}, description="Arguments with a place or style of their own.")
-    body: str | None = Field(default=None, description="The argument that is the whole body.")
-    content_type: str | None = Field(
-        default=None, pattern=r"^[ -~]+$", description="The body's media type, if it is not the usual one."
-    )
-
+class HttpOperation(RequestTemplate):
     @model_validator(mode="after")
     def _check(self) -> Self:
         if re.match(r"\w+://", self.path):

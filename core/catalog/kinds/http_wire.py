@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote, unquote_plus
+
+from pydantic import Field
 
 from core.base.errors import InvalidArguments
 from core.base.variables import REFERENCE, Variables
+from core.catalog.kinds.base import Operation
 from core.catalog.kinds.http_bodies import Body, BodyField, body_of_fields, body_of_value
 from core.catalog.kinds.http_styles import Parameter, encoded, inline, pairs
-
-if TYPE_CHECKING:
-    from core.catalog.kinds.http import HttpOperation
 
 # Variables and placeholders are filled in one pass, so whatever fills one is never read as another.
 TEMPLATE = re.compile(rf'{REFERENCE.pattern}|\{{(?P<argument>[^{{}}/"]+)\}}')
@@ -25,6 +25,23 @@ MAX_URL_BYTES = 32_768
 _URL_SAFE = "/%:@!$&'()*+,;=?[]"
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
 _IN = {place: Parameter.model_validate({"in": place}) for place in ("path", "query", "body")}
+
+
+class RequestTemplate(Operation):
+    method: Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"] = Field(
+        default="GET", description="The HTTP method."
+    )
+    path: str = Field(default="", description="Added to the target's `url`. Arguments fill `{placeholders}`.")
+    params_in: Literal["query", "json", "form", "multipart"] | None = Field(
+        default=None, description="Where other arguments go: by default the query for GET, HEAD and DELETE, else JSON."
+    )
+    headers: dict[str, str] = Field(default={}, description="Added to the target's. Values may hold `{placeholders}`.")
+    query: dict[str, str] = Field(default={}, description="Fixed query parameters. Values may hold `{placeholders}`.")
+    parameters: dict[str, Parameter] = Field(default={}, description="Arguments with a place or style of their own.")
+    body: str | None = Field(default=None, description="The argument that is the whole body.")
+    content_type: str | None = Field(
+        default=None, pattern=r"^[ -~]+$", description="The body's media type, if it is not the usual one."
+    )
 
 
 class Wire(NamedTuple):
@@ -43,7 +60,7 @@ def url_safe(text: str) -> str:
 class WireBuilder:
     """Without `variables` it only checks: references stay unresolved."""
 
-    def __init__(self, operation: "HttpOperation", arguments: Mapping[str, Any], variables: Variables | None) -> None:
+    def __init__(self, operation: RequestTemplate, arguments: Mapping[str, Any], variables: Variables | None) -> None:
         self.operation = operation
         self.arguments = arguments
         self.variables = variables
