@@ -1,5 +1,7 @@
 import asyncio
 import base64
+import shutil
+import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qsl
@@ -7,7 +9,8 @@ from urllib.parse import parse_qsl
 import pytest
 
 from activities.adapters.http.adapter import HttpAdapter
-from agent_reach import NeverSent, Refused
+from agent_reach import NeverSent, OutcomeUnknown, Refused
+from app.embedded.ports import free_port
 from core.catalog.targets import Target
 from tests.support.certificates import Authority
 from tests.support.wire import dispatch, response, wire_server
@@ -117,9 +120,15 @@ async def test_a_client_certificate_is_shown_and_reread_when_it_rotates(http, tm
         assert [seen.certificate["subject"][0][0][1] for seen in server.seen] == ["first", "the-second"]
 
 
-async def test_a_write_refused_for_want_of_a_certificate_was_never_sent(http, tmp_path):
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3], ids=lambda it: it.name)
+async def test_a_write_whose_certificate_the_handshake_refuses_was_never_sent(http, tmp_path, version):
     ca, done = Authority(tmp_path), threading.Event()
     context = ca.server_context(wants_certificate=True)
+    context.maximum_version = version
+    tls = {"ca_file": str(ca.file)}
+    if version == ssl.TLSVersion.TLSv1_2:
+        # It has no alert for a certificate that is missing.
+        tls["cert_file"] = Authority(tmp_path, "stranger").issue("client")
 
     class Strict(HTTPServer):
         def finish_request(self, request, address):
@@ -131,10 +140,33 @@ async def test_a_write_refused_for_want_of_a_certificate_was_never_sent(http, tm
 
     with Strict(("127.0.0.1", 0), BaseHTTPRequestHandler) as server:
         serving = asyncio.create_task(asyncio.to_thread(server.handle_request))
-        target = Target(name="t", url=f"https://127.0.0.1:{server.server_port}", tls={"ca_file": str(ca.file)})
+        target = Target(name="t", url=f"https://127.0.0.1:{server.server_port}", tls=tls)
         try:
             with pytest.raises(NeverSent, match="client certificate"):
                 await http.send(dispatch(target, {"method": "POST"}))
         finally:
             done.set()
             await serving
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+async def test_a_write_whose_certificate_is_refused_after_it_was_read_is_unknown(http, tmp_path):
+    ca, address = Authority(tmp_path), f"127.0.0.1:{free_port()}"
+    options = ("-tls1_2", "-accept", address, "-cert", ca.issue("server"), "-CAfile", ca.file)
+    options += ("-verify_return_error", "-no_resumption_on_reneg")
+    pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE}
+    server = await asyncio.create_subprocess_exec("openssl", "s_server", *options, **pipes)
+    try:
+        await server.stdout.readuntil(b"ACCEPT")
+        tls = {"ca_file": str(ca.file), "cert_file": Authority(tmp_path, "stranger").issue("client")}
+        target = Target(name="t", url=f"https://{address}", tls=tls)
+        sending = asyncio.create_task(http.send(dispatch(target, {"method": "POST"}, {"order": "A7"})))
+        await server.stdout.readuntil(b'"A7"')
+        # Renegotiate, and ask for a certificate.
+        server.stdin.write(b"R\n")
+        with pytest.raises(OutcomeUnknown) as fault:
+            await sending
+        assert "ALERT_UNKNOWN_CA" in str(fault.value.__cause__)
+    finally:
+        server.kill()
+        await server.wait()

@@ -139,7 +139,8 @@ async def test_any_2xx_is_a_success(http, server, answer, data):
 
 @pytest.mark.parametrize(
     ("status", "fault", "transient"),
-    [(404, Refused, False), (408, Refused, True), (429, Refused, True)]
+    [(status, Refused, False) for status in (400, 404, 409)]
+    + [(status, Refused, True) for status in (408, 425, 429)]
     + [(status, OutcomeUnknown, True) for status in (500, 502, 503, 504)]
     + [(status, OutcomeUnknown, False) for status in (301, 302, 304, 307, 308)],
 )
@@ -164,6 +165,21 @@ async def test_a_write_dropped_on_a_reused_connection_is_sent_once(http, server,
     with pytest.raises(OutcomeUnknown):
         await http.send(dispatch(server.url, {"method": method}))
     assert [(seen.method, seen.connection) for seen in server.seen] == [("GET", 1), (method, 1)]
+
+
+async def test_a_write_that_is_cut_off_while_its_body_is_written_is_unknown(http):
+    acted = []
+
+    async def act_on_the_head(reader, writer):
+        acted.append(await reader.readline())
+        writer.transport.abort()
+
+    async with await asyncio.start_server(act_on_the_head, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        # More than the sockets' buffers hold.
+        with pytest.raises(OutcomeUnknown):
+            await http.send(dispatch(url, POST, {"note": "x" * 2**24}))
+    assert acted == [b"POST /pay HTTP/1.1\r\n"]
 
 
 async def test_a_connection_that_the_target_closed_is_not_used_for_a_write(http, server):
@@ -267,6 +283,33 @@ async def test_the_environments_proxy_serves_other_hosts_but_not_loopback(http, 
         await http.send(dispatch(server.url))
         await http.send(dispatch("http://shop.invalid", {"path": "/a"}))
         assert (len(server.seen), [seen.target for seen in proxy.seen]) == (1, ["http://shop.invalid:80/a"])
+
+
+@pytest.fixture
+def proxy(server, monkeypatch):
+    monkeypatch.setattr("urllib.request.getproxies", lambda: {"all": server.url})
+    return server
+
+
+async def test_a_write_whose_tunnel_the_proxy_refuses_was_never_sent(http, proxy):
+    proxy.answer = response(502)
+    with pytest.raises(NeverSent):
+        await http.send(dispatch("https://shop.invalid", POST))
+    assert [seen.method for seen in proxy.seen] == ["CONNECT"]
+
+
+async def test_a_write_that_the_proxy_took_and_answered_502_is_unknown(http, proxy):
+    proxy.answer = response(502)
+    with pytest.raises(OutcomeUnknown):
+        await http.send(dispatch("http://shop.invalid", POST))
+    assert [seen.method for seen in proxy.seen] == ["POST"]
+
+
+async def test_a_write_answered_303_succeeded_even_if_fetching_its_result_needs_an_unset_variable(http, proxy):
+    proxy.answer = response(303, location="https://shop.invalid/pay/7")
+    target = Target(name="t", url="http://shop.invalid", tls={"ca_file": "${WIRE_UNSET}"})
+    reply = await http.send(dispatch(target, POST))
+    assert ([seen.method for seen in proxy.seen], len(reply.warnings)) == (["POST"], 1)
 
 
 async def test_a_compression_bomb_is_cut_at_the_limit(http, server):

@@ -10,10 +10,11 @@ from urllib.parse import urljoin
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials, TlsFiles
 from activities.adapters.http.pool import POOL_SIZE, Address, Origin, Pools, Request, parse_address
+from activities.adapters.http.refusals import TRY_LATER
 from activities.adapters.http.reply import Answer, head_of, read_answer
 from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
 from core.base.errors import InvalidArguments
-from core.base.variables import Variables
+from core.base.variables import MissingVariable, Variables
 from core.catalog.kinds.http import HttpOperation, HttpOptions
 from core.catalog.kinds.http_wire import url_safe
 from core.catalog.targets import Target
@@ -166,7 +167,7 @@ class HttpAdapter(Adapter):
             raise OutcomeUnknown(message, transient=False)
         # Where GET itself is the write, following the redirect could repeat it.
         if request.method not in ("GET", "HEAD"):
-            with suppress(AdapterFault, TimeoutError):
+            with suppress(AdapterFault, MissingVariable, TimeoutError):
                 async with asyncio.timeout(until - time.monotonic()):
                     return _outcome(await self._follow(dispatch, request, answer), is_read=True)
         return Reply(None, warnings=("The target accepted the call (HTTP 303), but its result could not be fetched.",))
@@ -178,7 +179,7 @@ def _outcome(answer: Answer, *, is_read: bool) -> Reply:
         return answer.reply()
     message, detail, retry_after_ms = _answered(answer), answer.detail(), answer.retry_after_ms()
     if 400 <= status < 500 or (is_read and status < 400):
-        raise Refused(message, detail=detail, transient=status in (408, 425, 429), retry_after_ms=retry_after_ms)
+        raise Refused(message, detail=detail, transient=status in TRY_LATER, retry_after_ms=retry_after_ms)
     raise OutcomeUnknown(message, detail=detail, transient=status >= 500, retry_after_ms=retry_after_ms)
 
 

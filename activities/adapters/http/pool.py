@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import httpcore
@@ -93,6 +93,21 @@ class _Pool:
     idle: list[tuple[float, httpcore.AsyncConnectionPool]] = field(default_factory=list)
 
 
+class _Handshake:
+    """In TLS 1.3 the verdict on a client certificate comes after the request has been written, but before it is read.
+
+    At any other time the same alert proves nothing: a TLS 1.2 server can ask for a certificate once it has the request.
+    """
+
+    verdict_due = False
+
+    async def trace(self, event: str, info: dict[str, Any]) -> None:
+        if event.endswith(".start_tls.complete"):
+            self.verdict_due = info["return_value"].get_extra_info("ssl_object").version() == "TLSv1.3"
+        elif event.endswith(".receive_response_headers.complete"):
+            self.verdict_due = False
+
+
 class Pools:
     def __init__(self) -> None:
         self._pools: dict[tuple[str, Origin, ssl.SSLContext | None, int], _Pool] = {}
@@ -104,7 +119,9 @@ class Pools:
     ) -> AsyncIterator[httpcore.Response]:
         """Send once. Raises `NeverSent` or `OutcomeUnknown`, also for a fault while the body is being read."""
         origin = request.address.origin
-        outgoing = _outgoing(request)
+        outgoing, handshake = _outgoing(request), _Handshake()
+        if origin.scheme == "https":
+            outgoing.extensions["trace"] = handshake.trace
         key = (owner, origin, request.tls, size)
         pool = self._pools.get(key) or self._pools.setdefault(key, _Pool(_proxy(origin), asyncio.Semaphore(size)))
         if self._reaper is None or self._reaper.done():
@@ -120,7 +137,7 @@ class Pools:
                 finally:
                     await response.aclose()
             except _FAULTS as error:
-                raise _translated(error) from error
+                raise _translated(error, verdict_due=handshake.verdict_due) from error
             finally:
                 pool.idle.append((time.monotonic(), connection))
                 pool.free.release()
@@ -216,15 +233,15 @@ def _proxy(origin: Origin) -> httpcore.Proxy | None:
 _FAULTS = (httpcore.TimeoutException, httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, OSError)
 
 
-def _translated(error: Exception) -> NeverSent | OutcomeUnknown:
+def _translated(error: Exception, *, verdict_due: bool = False) -> NeverSent | OutcomeUnknown:
     # The library's own words may name the address, so they are only looked at.
     words = str(error)
     if isinstance(error, httpcore.ConnectTimeout):
         return NeverSent("The target did not accept a connection in time.", code="connect_timeout")
     if "CERTIFICATE_VERIFY_FAILED" in words and isinstance(error, httpcore.ConnectError):
         return NeverSent("The target's TLS certificate is not trusted, or is for another name.")
-    # In TLS 1.3 the verdict on a client certificate comes after the request has been written, but before it is read.
-    if "[SSL" in words and any(f"ALERT_{alert}]" in words for alert in _REFUSED_HANDSHAKE):
+    shaking_hands = verdict_due or isinstance(error, httpcore.ConnectError)
+    if shaking_hands and "[SSL" in words and any(f"ALERT_{alert}]" in words for alert in _REFUSED_HANDSHAKE):
         return NeverSent("The target wants a client certificate that it trusts.")
     if isinstance(error, httpcore.ConnectError | httpcore.ProxyError):
         return NeverSent("The target could not be reached.")
