@@ -158,6 +158,35 @@ def test_a_stream_that_the_server_closes_is_resumed_without_resending(reach, scr
     eventually(lambda: {"jsonrpc": "2.0", "id": "p", "result": {}} in [hit.json for hit in backend.hits()])
 
 
+def test_a_write_whose_session_ends_before_its_stream_is_resumed_is_unknown(reach, script, backend, own):
+    def answer(hit):
+        if hit.headers["Mcp-Session-Id"] and script.calls():
+            return Answer(status=404)
+        reply = script.answer(hit.json)
+        if hit.json["method"] == "tools/call":
+            return Answer(b"id: e7\nretry: 10\ndata:\n\n", headers={"Content-Type": "text/event-stream"})
+        return Answer(reply, headers={"Mcp-Session-Id": "s"}) if reply else Answer(b"", 202)
+
+    script.write([definition("write")])
+    backend.on("/mcp", answer)
+    reach.configure(by_hand({"name": "server", "url": f"{backend.url}/mcp"}, "write"))
+    assert (reach.call("write", {"case": own})["status"], len(script.calls())) == ("outcome_unknown", 1)
+    assert [hit.method for hit in backend.hits()].count("GET") == 1
+
+
+def test_a_write_that_meets_a_revoked_token_fails_and_the_next_gets_a_new_one(reach, script, backend):
+    def guarded(hit):
+        return Answer(status=401) if hit.headers["Authorization"] == "Bearer revoked" else script.answer(hit.json)
+
+    script.write([definition("write")])
+    backend.on("/token", {"access_token": "revoked"}, {"access_token": "renewed"})
+    oauth2 = {"token_url": f"{backend.url}/token", "client_id": "me", "client_secret": "hush"}
+    reach.configure(by_hand({**over_http(script, backend, on_call=guarded), "oauth2": oauth2}, "write"))
+    result = reach.call("write")
+    assert (result["status"], result["error"]["next"], script.calls()) == ("failed", "retry", [])
+    assert (reach.call("write")["status"], len(script.calls())) == ("succeeded", 1)
+
+
 def test_a_2026_server_gets_the_headers_that_it_asks_for(reach, script, backend):
     schema = {"type": "object", "properties": {"region": {"type": "string", "x-mcp-header": "Region"}}}
     script.write([definition("read", inputSchema=schema)], modern=True)
