@@ -14,10 +14,10 @@ from a2a.types.a2a_pb2 import AgentCard, GetTaskRequest, Message, Part, Role, Se
 from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
 from google.protobuf.json_format import MessageToDict
 
-from activities.adapters.agent.adapter import task_failed
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials
 from activities.adapters.http.pool import Pools, Request, parse_address
+from activities.adapters.http.refusals import TurnedAway, doubting_refusals, fault_of
 from activities.adapters.http.reply import read_answer
 from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
 from core.base.variables import Variables
@@ -48,13 +48,12 @@ class _Wire(httpx.AsyncBaseTransport):
         outgoing = Request(request.method, address, headers, await request.aread() or None, tls)
         async with self._adapter.pools.exchange(target.name, outgoing, self._connect_timeout_s) as response:
             answer = await read_answer(response, MAX_REPLY_BYTES)
-        if answer.status == 401:
+        message = f"The agent answered HTTP {answer.status}."
+        if answer.status == 401 and target.oauth2:
             credentials.forget_token(own)
+            raise TurnedAway(message, detail=answer.detail(), transient=True)
         if answer.status >= 300:
-            fault = Refused if 400 <= answer.status < 500 else OutcomeUnknown
-            transient = answer.status >= 500 or answer.status in (408, 429)
-            message = f"The agent answered HTTP {answer.status}."
-            raise fault(message, detail=answer.detail(), transient=transient, retry_after_ms=answer.retry_after_ms())
+            raise fault_of(answer, message)
         return httpx.Response(answer.status, json=answer.reply().data)
 
 
@@ -71,15 +70,17 @@ class A2aAdapter(Adapter):
         parts += [new_data_part(data)] if data or not parts else []
         message = Message(message_id=dispatch.idempotency_key, role=Role.ROLE_USER, parts=parts)
         client = await self._client(dispatch)
-        with _translated():
+        with doubting_refusals(dispatch), _translated():
             (response,) = [response async for response in client.send_message(SendMessageRequest(message=message))]
-        return _of_task(response.task) if response.HasField("task") else Reply(_of_parts(response.message.parts))
+        if response.HasField("task"):
+            return _of_task(response.task, dispatch)
+        return Reply(_of_parts(response.message.parts))
 
     async def poll(self, dispatch: Dispatch, task: str) -> Reply:
         client = await self._client(dispatch)
         with _translated():
             found = await client.get_task(GetTaskRequest(id=task, history_length=0))
-        return _of_task(found)
+        return _of_task(found, dispatch)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         wire = _Wire(self, target, variables, target.connect_timeout_ms / 1000)
@@ -125,16 +126,22 @@ def _translated() -> Iterator[None]:
     except (InternalError, InvalidAgentResponseError, A2AClientError) as error:
         raise OutcomeUnknown("The agent failed while it had the request.", detail=str(error)) from None
     except A2AError as error:
-        raise Refused(f"The agent refused the request with {type(error).__name__}.", detail=str(error)) from None
+        raise Refused(f"The agent answered with {type(error).__name__}.", detail=str(error)) from None
 
 
-def _of_task(task: Task) -> Reply:
+def _of_task(task: Task, dispatch: Dispatch) -> Reply:
     if task.status.state in _WORKING:
         return Reply(None, task=task.id)
     said = _of_parts([*(part for artifact in task.artifacts for part in artifact.parts), *task.status.message.parts])
-    if task.status.state != TaskState.TASK_STATE_COMPLETED:
-        raise task_failed(TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower(), said)
-    return Reply(said)
+    if task.status.state == TaskState.TASK_STATE_COMPLETED:
+        return Reply(said)
+    state = TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower()
+    message = f"The agent left the task as {state}."
+    code = "task_rejected" if state in ("rejected", "input_required") else "task_failed"
+    # Only `rejected` says that the agent would not do the task. Any other state can come halfway through it.
+    if dispatch.idempotency == "query_safe" or (state == "rejected" and not task.artifacts):
+        raise Refused(message, code=code, detail=said)
+    raise OutcomeUnknown(message, code=code, detail=said, transient=False)
 
 
 def _of_parts(parts: Iterable[Part]) -> dict[str, Any]:
