@@ -14,7 +14,7 @@ from activities.adapters.base import Dispatch, Reply
 from activities.adapters.pool import Adapters
 from activities.calls.dispatch import Dispatcher, hear
 from activities.results.outcomes import OutcomeBuilder
-from agent_reach import AdapterFault, Next, Refused, Status
+from agent_reach import AdapterFault, Next, OutcomeUnknown, Refused, Status
 from core.base.errors import Conflict, InvalidRequest, Unauthenticated
 from core.base.variables import MissingVariable
 from core.calls import lifecycle
@@ -121,4 +121,4 @@ class Tasks:
 
     async def _end(self, plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault, note: AttemptNote) -> CallRow:
         outcome = await self.outcomes.of(plan, dispatch, heard, note)
-        return await self.states.finish(plan, outcome, heard_from_target=True)
+        return await self.states.finish(plan, outcome, heard_from_target=not isinstance(heard, OutcomeUnknown))

@@ -59,7 +59,6 @@ async def test_no_state_proves_that_an_agent_did_nothing_once_it_has_begun(runni
     assert (running.texts.count(own), fault.value.transient, fault.value.detail["text"]) == (1, False, "Done.")
 
 
-@pytest.mark.xfail(strict=True, reason="Following a task takes any fault for the target's word that it did nothing.")
 @pytest.mark.parametrize("ending", ["failed", "requires_input"])
 def test_a_task_that_stops_after_the_agent_has_acted_is_unknown(reach, clerk, own, ending):
     result = reach.call("write", {"task": own, "ends": ending})
