@@ -104,7 +104,10 @@ async def test_every_row_reads_and_every_sealed_plan_opens_whole(format, tmp_pat
     assert all(row.plan for row in rows if row.is_open)
     for row in (row for row in rows if before[row.id]["plan"]):
         opened = Plan.model_validate_json(vault.unseal(row.plan)).model_dump(mode="json")
-        assert list(losses(json.loads(vault.unseal(before[row.id]["plan"])), opened, row.tool)) == []
+        sealed = json.loads(vault.unseal(before[row.id]["plan"]))
+        # A plan's tool is stored without its schema, which leaves an empty one behind.
+        assert not sealed["tool"].pop("input_schema", None)
+        assert list(losses(sealed, opened, row.tool)) == []
 
 
 @pytest.mark.slow
