@@ -105,8 +105,10 @@ async def test_every_row_reads_and_every_sealed_plan_opens_whole(format, tmp_pat
     for row in (row for row in rows if before[row.id]["plan"]):
         opened = Plan.model_validate_json(vault.unseal(row.plan)).model_dump(mode="json")
         sealed = json.loads(vault.unseal(before[row.id]["plan"]))
-        # A plan's tool is stored without its schema, which leaves an empty one behind.
-        assert not sealed["tool"].pop("input_schema", None)
+        # Nothing runs by these, and a release empties them in the plan of any tool but its own.
+        sealed["tool"] = {
+            name: it for name, it in sealed["tool"].items() if name not in ("description", "input_schema")
+        }
         assert list(losses(sealed, opened, row.tool)) == []
 
 
