@@ -112,7 +112,7 @@ def test_the_picture_of_a_calls_states_has_the_tables_arrows_and_no_others():
         for transition, starts in lifecycle.TRANSITIONS.items()
         for before, ends in starts.items()
         for after in ends
-        if after != before
+        if after != before or transition == lifecycle.Transition.CLAIM
     }
     assert drawn == moves
 

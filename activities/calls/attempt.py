@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import structlog
 from temporalio import activity
@@ -112,7 +114,7 @@ class Attempts:
         if not is_our_fault(plan, dispatch, heard, self.stalls):
             await self.targets.breakers.report(target, healthy=healthy, probe=choice.probe)
         if isinstance(heard, Reply) and heard.task is not None:
-            working = note.model_copy(update={"outcome": "working", "task": heard.task[:1000]})
+            working = _working(note, heard.task)
             await self.store.write(lambda connection: lifecycle.note_attempt(connection, plan.id, working))
             return AttemptReport(working=True)
         outcome = await self.outcomes.of(plan, dispatch, heard, note)
@@ -171,16 +173,28 @@ class Attempts:
             heard = await asyncio.wait_for(sending, LATE_REPLY_S)
         except TimeoutError:
             return
-        if outcome_of(heard) == "unknown" or getattr(heard, "task", None) is not None:
+        if isinstance(heard, Reply) and heard.task is not None:
+            noting = partial(lifecycle.note_late_task, note=_working(note, heard.task))
+            await _keep_trying(plan, lambda: self.states.change(plan.id, noting))
+        elif outcome_of(heard) != "unknown":
+            outcome = await self.outcomes.of(plan, dispatch, heard, note)
+            late = outcome.model_copy(
+                update={"warnings": (*outcome.warnings, "The target answered after the timeout.")}
+            )
+            await _keep_trying(plan, lambda: self.states.finish(plan, late, heard_from_target=True))
+
+
+async def _keep_trying(plan: Plan, store: Callable[[], Awaitable[object]]) -> None:
+    for _ in range(_KEEP_LATE_REPLY_S):
+        with contextlib.suppress(StoreDown):
+            await store()
             return
-        outcome = await self.outcomes.of(plan, dispatch, heard, note)
-        outcome = outcome.model_copy(update={"warnings": (*outcome.warnings, "The target answered after the timeout.")})
-        for _ in range(_KEEP_LATE_REPLY_S):
-            with contextlib.suppress(StoreDown):
-                await self.states.finish(plan, outcome, heard_from_target=True)
-                return
-            await asyncio.sleep(1)
-        log.error("a late reply could not be stored", invocation_id=plan.id, status=outcome.status)
+        await asyncio.sleep(1)
+    log.error("a late reply could not be stored", invocation_id=plan.id)
+
+
+def _working(note: AttemptNote, task: str) -> AttemptNote:
+    return note.model_copy(update={"outcome": "working", "task": task[:1000]})
 
 
 def _seconds_left(plan: Plan, request: AttemptRequest) -> float:

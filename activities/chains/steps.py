@@ -158,7 +158,7 @@ class ChainSteps:
         # Under the row's lock, since several lists may arrive at once.
         def count(outline: Outline) -> dict[str, Any]:
             found = {**outline.items, work.step.id: items}
-            check_total(found.get(name, known) for name, known in sure.items())
+            check_total(work.chain, sure, found)
             return {"items": found}
 
         await self._amend(work.plan.id, count)

@@ -1,4 +1,4 @@
-"""Infrastructure up an embedded data folder, and restoring it.
+"""Backing up an embedded data folder, and restoring it.
 
 Temporal's files are left out on purpose. The store has every accepted call, whereas a workflow from the past would send
 its write again, go on with its chain, or catch up on its schedule.

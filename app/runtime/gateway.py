@@ -95,7 +95,7 @@ class Gateway:
         self.discovery = Discovery(settings, redis, store, self.notify)
         self.progress = Progress(redis, key_in(redis, "ended"), settings.max_calls)
         self.states = states = CallStates(store, vault, self.progress, self.quotas, self.cache)
-        self.duplicates = Duplicates(store, vault, settings.join_window_s)
+        self.duplicates = Duplicates(store, vault, settings.join_window_s, live)
         planner = Planner(settings, self.switches)
         self.admission = Admission(
             live=live,

@@ -7,6 +7,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+DIGEST_LENGTH = 40
 _NONCE_BYTES = 12
 
 
@@ -29,4 +30,4 @@ class Vault:
     def digest(self, *parts: Any) -> str:
         """Keyed, because a plain hash of a phone number is reversed by trying them all."""
         text = json.dumps(parts, sort_keys=True, separators=(",", ":"))
-        return hmac.digest(self._hash_key, text.encode(), "sha256")[:20].hex()
+        return hmac.digest(self._hash_key, text.encode(), "sha256").hex()[:DIGEST_LENGTH]

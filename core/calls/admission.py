@@ -1,6 +1,7 @@
 """Admission: the one way in for REST, MCP, the console, schedules and the steps of chains."""
 
 import contextlib
+import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.calls.route_matching import hints_of
 from core.calls.shared_reads import SharedReads
 from core.calls.states import CallStates
+from core.catalog.catalog import Catalog
 from core.catalog.chains import INLINE, Chain
 from core.catalog.live import LiveCatalog
 from core.chains.graph import check_submitted
@@ -29,7 +31,6 @@ from core.messages.call import Call
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
 from core.policy.quotas import Quotas
-from core.policy.sizes import size_up_to
 from core.registry.pins import Pins
 from core.store.approvals import request_approval
 from core.store.calls import CallRow
@@ -76,11 +77,10 @@ class Admission:
 
     async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
         """Raises the refusal, which is recorded too."""
-        inline = None
+        # One catalog throughout: a row that is drafted as a read must not get the plan of a write.
+        catalog, inline = self.live.current, None
         if isinstance(request, ChainRequest):
-            inline = Chain(
-                steps=self.pins.resolve_steps(self.live.current, caller, request.steps), output=request.output
-            )
+            inline = Chain(steps=self.pins.resolve_steps(catalog, caller, request.steps), output=request.output)
             context = {name: getattr(request, name) for name in RequestContext.model_fields}
             request = CallRequest(tool=INLINE, arguments=request.input or {}, **context)
         trace_id, parent_span_id = join_trace(origin.headers.get("traceparent"))
@@ -88,29 +88,28 @@ class Admission:
             invocation_id=new_id(),
             trace_id=trace_id,
             parent_span_id=parent_span_id,
-            tool=self.pins.resolve(self.live.current, caller, request.tool),
+            tool=self.pins.resolve(catalog, caller, request.tool),
             action=request.action or "invoke_tool",
             arguments=request.arguments,
             subject=Subject(caller=caller),
             stated_user=request.user,
-            hints=hints_of(self.live.current, request, origin.headers),
+            hints=hints_of(catalog, request, origin.headers),
             session_id=request.session_id,
             request_id=request.request_id,
             label=request.caller,
             idempotency_key=origin.idempotency_key,
         )
         budget_ms = request.budget_ms
-        if task := await find_task(self.store, self.live.current, call, origin.headers):
+        if task := await find_task(self.store, catalog, call, origin.headers):
             call, budget_ms = continue_task(call, task, budget_ms)
-        row = draft_row(self.live.current, call, inline)
+        row = draft_row(catalog, call, inline)
         try:
             if request.tenant_id not in (None, caller.tenant):
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {caller.tenant}.")
             if inline:
                 check_submitted(inline)
             self.duplicates.identify(row, call, origin.idempotency_key, inline)
-            await self.duplicates.tell_apart(row, call, self.live.current, inline)
-            entry = await self._admit(call, row, budget_ms, request.wait_ms, inline)
+            entry = await self._admit(catalog, call, row, budget_ms, request.wait_ms, inline)
         except AcceptanceUnknown:
             raise
         except ReachError as refusal:
@@ -128,9 +127,10 @@ class Admission:
 
         If `patient`, a refusal that will pass in a moment is raised, so that the workflow asks again.
         """
-        row = draft_row(self.live.current, call)
+        catalog = self.live.current
+        row = draft_row(catalog, call)
         try:
-            entry = await self._admit(call, row, budget_ms, wait_ms=0)
+            entry = await self._admit(catalog, call, row, budget_ms, wait_ms=0)
         except ReachError as refusal:
             passing = 0 < (refusal.retry_after_ms or 0) <= _PASSING_MS
             if isinstance(refusal, StoreDown | AcceptanceUnknown) or (passing and patient):
@@ -144,17 +144,23 @@ class Admission:
         return await self._record_now(lifecycle.refused(draft_row(self.live.current, call), refusal.info()))
 
     async def _admit(
-        self, call: Call, row: CallRow, budget_ms: int | None, wait_ms: int | None, inline: Chain | None = None
+        self,
+        catalog: Catalog,
+        call: Call,
+        row: CallRow,
+        budget_ms: int | None,
+        wait_ms: int | None,
+        inline: Chain | None = None,
     ) -> Entry:
         refuse_loop(call)
         # Before every other check, so that a resend is never refused while its call is running.
         if earlier := await self.duplicates.earlier(row):
             return Entry(earlier, replayed=True)
         # Under overload most requests end here, before they cost a plan and a charge. A cache hit needs no place.
-        if call.parent_id is None and not ((tool := self.live.current.tools.get(call.tool)) and tool.cache):
+        if call.parent_id is None and not ((tool := catalog.tools.get(call.tool)) and tool.cache):
             self.progress.require_room()
-        plan = self.planner.plan(self.live.current, call, row, budget_ms, inline)
-        await check_size(self.live.current, plan)
+        plan = self.planner.plan(catalog, call, row, budget_ms, inline)
+        await check_size(catalog, plan)
         await self._charge(plan)
         try:
             found = await self.reads.look_up(plan, wait_ms)
@@ -240,6 +246,6 @@ class Admission:
         return Entry(row)
 
     def _record_soon(self, row: CallRow) -> None:
-        size = size_up_to([row.arguments, row.answer().data], MAX_PLAN_BYTES)
+        size = len(json.dumps([row.arguments, row.answer().data], default=str))
         self.store.defer(lambda connection: lifecycle.accept(connection, row), size)
         self.states.observe(row)

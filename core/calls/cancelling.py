@@ -35,7 +35,12 @@ class Cancelling:
 
     async def cancel(self, call_id: str, by: str, *, only_waiting: bool = False) -> CallRow:
         """Raises `TooLate` for a write that was sent. A chain that runs is told to stop, and then undoes its steps."""
+        row = await self._cancel_alone(call_id, by, only_waiting)
+        if row.is_open and row.kind == "chain":
+            await self.cancel_below(call_id, by, only_waiting=only_waiting)
+        return row
 
+    async def _cancel_alone(self, call_id: str, by: str, only_waiting: bool) -> CallRow:
         def cancel(connection: Connection, row: CallRow) -> CallRow:
             under_way = lifecycle.state_of(row) in (lifecycle.RUNNING, lifecycle.SENT)
             if not row.is_open or (only_waiting and row.kind == "call" and under_way):
@@ -45,15 +50,16 @@ class Cancelling:
                 return lifecycle.amend(connection, row, lambda outline: {"cancelled_by": outline.cancelled_by or by})
             return lifecycle.cancel(connection, row, cancelled(by))
 
-        row = await self.states.change(call_id, cancel)
-        if row.is_open and row.kind == "chain" and row.parent_id is None:
-            await self.cancel_below(call_id, by)
-        return row
+        return await self.states.change(call_id, cancel)
 
     async def abandon(self, plan: Plan, row: CallRow) -> CallRow:
-        """End a call whose workflow is gone. What waits for approval below it would run alone, so it is withdrawn."""
-        if row.kind == "chain":
-            await self.cancel_below(row.id, "its chain, whose workflow is gone", only_waiting=True)
+        """End a call whose workflow is gone. A step that has not started would run alone, so it is withdrawn.
+
+        Steps under way are left to end, chains among them: whoever checks the outcome is told that nothing was undone.
+        """
+        for step in (await self.store.read(lambda connection: chains.children(connection, row.id))).values():
+            if lifecycle.state_of(step) in (lifecycle.PENDING_APPROVAL, lifecycle.QUEUED):
+                await self._cancel_alone(step.id, "its chain, whose workflow is gone", only_waiting=True)
         await self.states.outdate_cache(plan)
         return await self.states.change(
             row.id, lambda connection, now: lifecycle.end(connection, now, workflow_lost(now)), plan
@@ -63,4 +69,4 @@ class Cancelling:
         for call_id in await self.store.read(lambda connection: chains.open_below(connection, chain_id)):
             if "-undo" not in call_id.removeprefix(chain_id):
                 with contextlib.suppress(TooLate):
-                    await self.cancel(call_id, by, only_waiting=only_waiting)
+                    await self._cancel_alone(call_id, by, only_waiting)

@@ -3,18 +3,15 @@
 import asyncio
 import time
 
-from sqlalchemy import Connection
-
 from agent_reach import Status
 from core.base.errors import InvalidRequest, KeyReused
-from core.base.vault import Vault
+from core.base.vault import DIGEST_LENGTH, Vault
 from core.calls import lifecycle
-from core.calls.plans import unseal
-from core.calls.route_matching import destinations
-from core.catalog.catalog import Catalog
+from core.calls.route_matching import destinations, named_headers
 from core.catalog.chain_links import tools_of
 from core.catalog.chains import Chain
-from core.messages.call import Call, Hints
+from core.catalog.live import LiveCatalog
+from core.messages.call import Call, Routing
 from core.store import calls
 from core.store.calls import CallRow
 from core.store.database import TIMEOUT_S, Store
@@ -25,7 +22,8 @@ _DELIVERY_LAG_S = 0.5
 
 
 class Duplicates:
-    def __init__(self, store: Store, vault: Vault, join_window_s: float) -> None:
+    def __init__(self, store: Store, vault: Vault, join_window_s: float, live: LiveCatalog | None = None) -> None:
+        self._live = live or LiveCatalog()
         self._store = store
         self._vault = vault
         self._join_window_s = join_window_s
@@ -39,30 +37,18 @@ class Duplicates:
             row.key_digest = self._vault.digest(row.tenant, row.caller, key)
             row.fingerprint = self._vault.digest(*_asked(call, inline))
         elif row.is_write and call.parent_id is None:
+            catalog, tools = self._live.current, tuple(tools_of(inline) or [call.tool])
+            routing = Routing(tools=tools, hints=call.hints, watched=tuple(named_headers(catalog)))
+            row.routing = self._vault.seal(routing.model_dump_json().encode())
+            # What was asked comes first, and alone unless conditions send the write elsewhere.
             row.join_digest = self._vault.digest(row.tenant, row.caller, call.session_id, *_asked(call, inline))
-
-    async def tell_apart(self, row: CallRow, call: Call, catalog: Catalog, inline: Chain | None = None) -> None:
-        """Keyless writes that are routed to different targets are different writes.
-
-        Tags and headers that route nothing are left out: a resend may well differ in them.
-        """
-        tools, plain = tools_of(inline) or {call.tool}, row.join_digest
-        if plain is None or not (routed_to := destinations(catalog, tools, call.hints)):
-            return
-
-        def first_sent(connection: Connection) -> Hints | None:
-            found = calls.find_joinable(connection, plain)
-            return unseal(self._vault, found.plan).call.hints if found and found.plan else None
-
-        # This very write may have been accepted before its route had conditions, or by a gateway of format 1.
-        hints = await self._store.read(first_sent)
-        if hints is None or destinations(catalog, tools, hints) != routed_to:
-            row.join_digest = self._vault.digest(plain, routed_to)
+            if routed_to := destinations(catalog, tools, call.hints):
+                row.join_digest += self._vault.digest(routed_to)
 
     async def earlier(self, row: CallRow) -> CallRow | None:
         if not (row.key_digest or row.join_digest or row.parent_id):
             return None
-        while found := await self._store.glance(lambda connection: calls.find_earlier(connection, row)):
+        while found := await self._find(row):
             if found.fingerprint != row.fingerprint:
                 raise KeyReused("This idempotency key was used for another tool, user or arguments. Use a new key.")
             if not row.join_digest or found.ended_at is None:
@@ -75,6 +61,27 @@ class Duplicates:
             else:
                 return found
         return None
+
+    async def _find(self, row: CallRow) -> CallRow | None:
+        if row.join_digest is None:
+            return await self._store.glance(lambda connection: calls.find_earlier(connection, row))
+        asked = row.join_digest[:DIGEST_LENGTH]
+        alike = await self._store.glance(lambda connection: calls.find_joinable(connection, asked))
+        return next((it for it in alike if it.join_digest == row.join_digest or self._goes_with(it, row)), None)
+
+    def _goes_with(self, earlier: CallRow, row: CallRow) -> bool:
+        """Keyless writes are different writes only if they are known to be routed apart.
+
+        Both are routed by today's catalog, or an edit of the route would turn a resend into a second write. Tags and
+        headers that route nothing do not count: a resend may well differ in them.
+        """
+        if earlier.routing is None or row.routing is None:
+            return True
+        old, new = (Routing.model_validate_json(self._vault.unseal(it)) for it in (earlier.routing, row.routing))
+        unwatched = {name: value for name, value in new.hints.headers.items() if name not in old.watched}
+        old_hints = old.hints.model_copy(update={"headers": {**unwatched, **old.hints.headers}})
+        catalog = self._live.current
+        return destinations(catalog, new.tools, old_hints) == destinations(catalog, new.tools, new.hints)
 
     async def delivered(self, call_id: str) -> None:
         """Its caller has the answer, so an identical write from now on is meant as a new one."""

@@ -67,7 +67,7 @@ TRANSITIONS: dict[Transition, dict[State, set[State]]] = {
     Transition.HEAR: {RUNNING: {ENDED}, SENT: {ENDED}, UNKNOWN: {ENDED}, RESOLVED: {ENDED}},
     # Only a chain goes from RUNNING to UNKNOWN, for the writes of its steps.
     Transition.END: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED, UNKNOWN}, SENT: {UNKNOWN}},
-    Transition.EXPIRE: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED, UNKNOWN}, SENT: {UNKNOWN}},
+    Transition.EXPIRE: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED}, SENT: {UNKNOWN}},
     Transition.EXTEND: {QUEUED: {QUEUED}, RUNNING: {RUNNING}},
     Transition.RESOLVE: {UNKNOWN: {RESOLVED}},
     Transition.RESTORE: {
@@ -135,7 +135,7 @@ def answered(row: CallRow, outcome: Outcome) -> CallRow:
 def refused(row: CallRow, error: ErrorInfo) -> CallRow:
     """A new row that only records a refusal. It leaves its key free."""
     row = answered(row, Outcome(status=Status.FAILED, error=error))
-    return row.model_copy(update={"status": REFUSED, "key_digest": None, "join_digest": None})
+    return row.model_copy(update={"status": REFUSED, "key_digest": None, "join_digest": None, "routing": None})
 
 
 def accept(connection: Connection, row: CallRow) -> bool:
@@ -205,10 +205,24 @@ def _overrule(connection: Connection, row: CallRow, outcome: Outcome) -> Outcome
         f"{row.resolved_by} had resolved this call as {row.status}, but the target then said that it {outcome.status}."
     )
     risk = "It has not taken effect." if outcome.error else "Check whether it was also sent anew."
-    text = f"A call of {row.tool} by {row.caller}: {said} {risk}"
-    facts = {"resolved_as": row.status, "resolved_by": row.resolved_by, "status": outcome.status}
-    add_event(connection, call_event(row, "call.late_reply", text, **facts))
+    _tell_of_late_reply(connection, row, f"{said} {risk}", outcome.status)
     return outcome.model_copy(update={"warnings": (*outcome.warnings, said)})
+
+
+def note_late_task(connection: Connection, row: CallRow, note: AttemptNote) -> CallRow:
+    """An agent has taken the task after all. That settles nothing, but whoever took it for failed must hear of it."""
+    result = row.result
+    if row.resolved_by and result and result.error:
+        said = f"{row.resolved_by} had resolved this call as failed, but the agent then took the task."
+        _tell_of_late_reply(connection, row, f"{said} Check whether it was also sent anew.", Status.RUNNING)
+        error = result.error.model_copy(update={"message": said, "next": Next.ASK_HUMAN})
+        result = result.model_copy(update={"error": error, "needs_human_confirmation": True})
+    return change(connection, row, attempts=row.with_attempt(note), result=result)
+
+
+def _tell_of_late_reply(connection: Connection, row: CallRow, text: str, status: Status) -> None:
+    facts = {"resolved_as": row.status, "resolved_by": row.resolved_by, "status": status}
+    add_event(connection, call_event(row, "call.late_reply", f"A call of {row.tool} by {row.caller}: {text}", **facts))
 
 
 def end(connection: Connection, row: CallRow, outcome: Outcome, **columns: Any) -> CallRow:
@@ -220,7 +234,7 @@ def cancel(connection: Connection, row: CallRow, outcome: Outcome) -> CallRow:
     if not allows(Transition.CANCEL, row):
         raise TooLate("The write has been sent and cannot be recalled. Wait for its result.")
     # Whoever cancels has the answer, so the same write may be asked for anew.
-    return _close(connection, row, Transition.CANCEL, outcome, wake_pending=True, join_digest=None)
+    return _close(connection, row, Transition.CANCEL, outcome, wake_pending=True, join_digest=None, routing=None)
 
 
 def expire(connection: Connection, row: CallRow, outcome: Outcome, *, seen: CallRow) -> CallRow:
@@ -241,7 +255,7 @@ def resolve(connection: Connection, row: CallRow, outcome: Outcome, *, by: str) 
     """Settle an unknown outcome with what a person found at the target."""
     if not allows(Transition.RESOLVE, row):
         raise Conflict(f"Only an unknown outcome can be resolved, and this call is {row.status}.")
-    freed = {"sends": 0, "join_digest": None} if outcome.error else {}
+    freed = {"sends": 0, "join_digest": None, "routing": None} if outcome.error else {}
     return _close(connection, row, Transition.RESOLVE, outcome, resolved_by=by, **freed)
 
 
@@ -334,7 +348,7 @@ def amend(connection: Connection, row: CallRow, changes: Callable[[Outline], dic
 
 def stop_joining(connection: Connection, call_id: str) -> None:
     """From now on, an identical keyless write is a new call."""
-    calls.update(connection, call_id, join_digest=None)
+    calls.update(connection, call_id, join_digest=None, routing=None)
 
 
 def note_started(connection: Connection, call_id: str) -> None:

@@ -14,12 +14,16 @@ from core.messages.call import Hints
 _named_headers: WeakKeyDictionary[Catalog, frozenset[str]] = WeakKeyDictionary()
 
 
-def hints_of(catalog: Catalog, request: RequestContext, headers: Mapping[str, str]) -> Hints:
-    """`headers` has lower-case names."""
+def named_headers(catalog: Catalog) -> frozenset[str]:
     if catalog not in _named_headers:
         conditions = (c for route in catalog.routes.values() for leg in route.legs for c in leg.conditions)
         _named_headers[catalog] = frozenset(c.header.lower() for c in conditions if c.header) - {"authorization"}
-    named = {name: headers[name] for name in _named_headers[catalog] if name in headers}
+    return _named_headers[catalog]
+
+
+def hints_of(catalog: Catalog, request: RequestContext, headers: Mapping[str, str]) -> Hints:
+    """`headers` has lower-case names."""
+    named = {name: headers[name] for name in named_headers(catalog) if name in headers}
     return Hints(tags=request.tags, channel=request.channel, headers=named)
 
 

@@ -1,9 +1,9 @@
 """How many calls a chain is sure to make, as far as that is known before they are made."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from core.base.errors import InvalidChain
+from core.base.errors import InvalidArguments, InvalidChain
 from core.catalog.chains import MAX_ITEMS, Chain, Step
 from core.chains.expressions import steps_in
 from core.chains.graph import items_template
@@ -11,50 +11,60 @@ from core.chains.scope import Scope, Views
 from core.messages.chain import MAX_CALLS
 
 
-def sure_calls(chain: Chain, input: Any) -> dict[str, int]:
-    """By step. One with an `if` may make no call, so it is left out."""
-    return {step.id: len(items) for step, items in _sure_steps(chain, input) if len(items) <= MAX_ITEMS}
-
-
-def check_total(counts: Iterable[int]) -> None:
-    if (calls := sum(counts)) > MAX_CALLS:
-        raise InvalidChain(f"A chain may make at most {MAX_CALLS} calls, and this one would make {calls}.")
-
-
 def check_counts(chain: Chain, input: Any, configured: Mapping[str, Chain]) -> None:
     """Raises `InvalidChain`.
 
     A chain that is a step has limits of its own. It is looked into one level deep, as more would multiply the work.
     """
-    steps = _sure_steps(chain, input)
-    for step, items in steps:
-        # A step that is alone fails by itself before anything is sent.
-        if len(items) > MAX_ITEMS and step.on_error == "fail" and len(chain.steps) > 1:
-            raise InvalidChain(f"Step {step.id}: `for_each` takes at most {MAX_ITEMS} items, and got {len(items)}.")
-    check_total(len(items) for _, items in steps if len(items) <= MAX_ITEMS)
-    for step, items in steps:
-        if step.tool in configured and step.on_error == "fail":
-            _check_inner(step, configured[step.tool], items, input)
+    # A step that is alone fails by itself before anything is sent.
+    sure = sure_calls(chain, input, refuse_long_lists=len(chain.steps) > 1)
+    check_total(chain, sure, {})
+    for step in chain.steps:
+        inner = configured.get(step.tool)
+        if inner and step.on_error == "fail" and any(part.for_each is not None for part in inner.steps):
+            for scope in sure[step.id]:
+                try:
+                    # What it takes from earlier steps is not known yet, and so stands as missing.
+                    check_counts(inner, scope.output(step.arguments), {})
+                except InvalidChain as refusal:
+                    raise InvalidChain(f"Step {step.id}: {refusal.message}") from None
 
 
-def _sure_steps(chain: Chain, input: Any) -> list[tuple[Step, list[Any]]]:
-    return [(step, _known_items(step, Scope(input, {}))) for step in chain.steps if step.condition is None]
+def check_total(chain: Chain, sure: Mapping[str, list[Scope]], found: Mapping[str, int]) -> None:
+    """`found` has the lengths of the lists that steps have got by now. An `if` may still skip any of their items."""
+    calls = sum(
+        found[step.id] if step.id in found and not step.condition_reads_item else len(sure[step.id])
+        for step in chain.steps
+    )
+    if calls > MAX_CALLS:
+        raise InvalidChain(f"A chain may make at most {MAX_CALLS} calls, and this one would make {calls}.")
 
 
-def _known_items(step: Step, scope: Scope) -> list[Any]:
-    """One for each call. A list that an earlier step gives counts as empty."""
-    template = items_template(step)
+def sure_calls(chain: Chain, input: Any, *, refuse_long_lists: bool = False) -> dict[str, list[Scope]]:
+    """By step, the scope of each call that it will make whatever earlier steps return."""
+    return {step.id: _sure_calls(step, Scope(input, {}), refuse_long_lists) for step in chain.steps}
+
+
+def _sure_calls(step: Step, scope: Scope, refuse_long_lists: bool) -> list[Scope]:
+    template, by_item = items_template(step), step.condition_reads_item
+    if not by_item and not _surely_holds(step, scope):
+        return []
     if template is None:
-        return [None]
-    items = scope.output(template) if isinstance(template, list) or not steps_in(template) else []
-    return items if isinstance(items, list) else []
+        return [] if by_item else [scope]
+    if steps_in(template) and (by_item or not isinstance(template, list)):
+        return []
+    if not isinstance(items := scope.output(template), list):
+        return []
+    if len(items) > MAX_ITEMS:
+        if refuse_long_lists and step.on_error == "fail":
+            raise InvalidChain(f"Step {step.id}: `for_each` takes at most {MAX_ITEMS} items, and got {len(items)}.")
+        return []
+    scopes = (Scope(scope.input, {}, Views.plain(item)) for item in items)
+    return [own for own in scopes if not by_item or _surely_holds(step, own)]
 
 
-def _check_inner(step: Step, inner: Chain, items: list[Any], input: Any) -> None:
-    # What it takes from earlier steps is not known yet, and so stands as missing.
-    for item in items:
-        arguments = Scope(input, {}, Views.plain(item)).output(step.arguments)
-        try:
-            check_counts(inner, arguments, {})
-        except InvalidChain as refusal:
-            raise InvalidChain(f"Step {step.id}: {refusal.message}") from None
+def _surely_holds(step: Step, scope: Scope) -> bool:
+    try:
+        return step.condition is None or ("steps" not in step.condition and scope.holds(step.condition))
+    except InvalidArguments:
+        return False

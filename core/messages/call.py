@@ -18,6 +18,15 @@ class Hints(Message):
     headers: dict[str, str] = {}
 
 
+class Routing(Message):
+    """What decided where a keyless write went. It outlives the plan, to tell a resend from another write."""
+
+    tools: tuple[str, ...]
+    hints: Hints
+    # The headers that conditions named at the time. Of any other, nothing is known.
+    watched: tuple[str, ...] = ()
+
+
 class Call(Message):
     invocation_id: str
     trace_id: str

@@ -125,7 +125,8 @@ class Quotas:
         if not await self._redis.exists(done):
             # Copied, not moved: another deployment may have counted there too. COPY leaves a key that exists alone.
             async for key in self._redis.scan_iter(match=old + b":*", count=1000):
-                if not key.startswith(old + b":ticket:"):
+                # Not slots: nobody would free the copies of another deployment's.
+                if not key.startswith((old + b":ticket:", old + b":concurrency:")):
                     await self._redis.copy(key, self._prefix + key.removeprefix(old).decode())
             await self._redis.set(done, 1)
         self._inherits = False

@@ -1,4 +1,4 @@
-"""A call's row, which holds its state and result and is its audit record. Only `core.calls.lifecycle` writes it."""
+"""A call's row, which holds its result and is its audit record. Only `core.calls.lifecycle` changes its state."""
 
 import time
 from typing import Any
@@ -21,6 +21,7 @@ _LOCK = _BY_ID.with_for_update()
 _UPDATE = calls.update().where(calls.c.id == bindparam("call_id"))
 _BY_KEY = select(calls).where(calls.c.key_digest == bindparam("digest"))
 _BY_JOIN = select(calls).where(calls.c.join_digest == bindparam("digest"))
+_BY_JOIN_START = select(calls).where(calls.c.join_digest >= bindparam("start"), calls.c.join_digest < bindparam("end"))
 _INSERTS: dict[str, Any] = {}
 
 
@@ -47,6 +48,8 @@ class CallRow(BaseModel):
     key_digest: str | None = None
     # Of a keyless write, for as long as an identical one would join it.
     join_digest: str | None = None
+    # Its sealed `Routing`, for just as long.
+    routing: bytes | None = None
     # Of what was asked, to tell a resend from a reused key.
     fingerprint: str | None = None
     # How many attempts of a write may have taken effect.
@@ -134,12 +137,13 @@ def find_earlier(connection: Connection, row: CallRow) -> CallRow | None:
     if row.key_digest:
         return _one(connection, _BY_KEY, digest=row.key_digest)
     if row.join_digest:
-        return find_joinable(connection, row.join_digest)
+        return _one(connection, _BY_JOIN, digest=row.join_digest)
     return find(connection, row.id)
 
 
-def find_joinable(connection: Connection, join_digest: str) -> CallRow | None:
-    return _one(connection, _BY_JOIN, digest=join_digest)
+def find_joinable(connection: Connection, start: str) -> list[CallRow]:
+    """Those whose join digest begins with `start`. Digests are hex, so every collation puts `g` after them."""
+    return rows_of(connection, _BY_JOIN_START, start=start, end=f"{start}g")
 
 
 def insert(connection: Connection, row: CallRow) -> bool:

@@ -1,5 +1,5 @@
-"""What ages out of the store. A call that is settled never changes again, so it is chosen in a read and only then
-written, which keeps the write short."""
+"""What ages out of the store. A call that was settled so long ago no longer changes, so it is chosen in a read and
+only then written, which keeps the write short."""
 
 import hashlib
 import json
@@ -39,7 +39,7 @@ BATCH_CHARS = 1_000_000
 MAX_REBUILT_BYTES = 16 * 2**20
 DATA_REMOVED = "The data of this call was removed when its retention ended."
 _THINNED_TO = "retention_thinned_to"
-_SHORT_LIVED = ("key_digest", "join_digest", "fingerprint", "plan", "withheld")
+_SHORT_LIVED = ("key_digest", "join_digest", "routing", "fingerprint", "plan", "withheld")
 _UNSETTLED = (*OPEN_STATUSES, Status.OUTCOME_UNKNOWN)
 
 # A place among the calls, in the order in which they ended. Resolving a call moves it to the end.

@@ -1,4 +1,4 @@
-"""Give every open call a deadline, note who resolved a call, and let a role approve more than once"""
+"""Give every open call a deadline, note its routing and who resolved it, and let a role approve more than once"""
 
 import time
 
@@ -12,6 +12,7 @@ down_revision = "0004"
 def upgrade() -> None:
     op.add_column("calls", sa.Column("queued_at", sa.Double(), nullable=True))
     op.add_column("calls", sa.Column("resolved_by", sa.String(), nullable=True))
+    op.add_column("calls", sa.Column("routing", sa.LargeBinary(), nullable=True))
     # These were approved, and their budget had not started.
     approved = "UPDATE calls SET queued_at = :now, deadline = :now WHERE status = 'running' AND deadline IS NULL"
     op.execute(sa.text(approved).bindparams(now=time.time()))
