@@ -27,6 +27,9 @@ jobs:
       options: --init --shm-size 1g
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade tests run earlier releases.
+          fetch-depth: 0
       - uses: actions/cache@v4
         with:
           path: |
