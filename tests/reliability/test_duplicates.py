@@ -1,6 +1,5 @@
 """A caller that asks twice, cancels, or has an unknown outcome settled."""
 
-import asyncio
 import contextlib
 import time
 import uuid
@@ -8,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from temporalio.service import RPCError
 
 from core.store import calls
 from tests.support.backend import Answer
 from tests.support.operating import temporal_paused, write_locked
+from tests.support.racing import attempt_under_way, let_writes_queue
 from tests.support.routes import at_once, fresh, let_strays_arrive, refusal, routed, row_of, store_of, targets, verdict
 from tests.support.waiting import eventually
 
@@ -39,11 +38,6 @@ def order():
 
 def ids(results):
     return {result["invocation_id"] for result in results}
-
-
-def let_writes_queue():
-    """Nothing outside the gateway shows that a request has read the store and waits to write it."""
-    time.sleep(0.5)
 
 
 def racing(reach, work, count):
@@ -187,18 +181,6 @@ def test_cancelling_a_read_ends_its_retries(reach, backend, release):
     assert (reach.ended(call)["status"], len(backend.hits())) == ("cancelled", 1)
 
 
-async def attempt_is_under_way(handle):
-    async with asyncio.timeout(8):
-        while True:
-            with contextlib.suppress(RPCError):
-                if any(
-                    it.HasField("last_started_time")
-                    for it in (await handle.describe()).raw_description.pending_activities
-                ):
-                    return
-            await asyncio.sleep(0.05)
-
-
 @pytest.mark.parametrize("first", ["cancel", "send"])
 async def test_of_a_cancel_and_a_send_exactly_one_wins(reach, backend, release, first):
     """Both find the call open and unsent, and then wait for the store, which takes them in the order they came."""
@@ -213,7 +195,7 @@ async def test_of_a_cancel_and_a_send_exactly_one_wins(reach, backend, release, 
                 if first == "cancel":
                     cancelling = pool.submit(reach.post, f"/v1/calls/{call_id}/cancel")
                     let_writes_queue()
-            await attempt_is_under_way(temporal.get_workflow_handle(call_id))
+            await attempt_under_way(temporal.get_workflow_handle(call_id))
             let_writes_queue()
             if first == "send":
                 cancelling = pool.submit(reach.post, f"/v1/calls/{call_id}/cancel")
