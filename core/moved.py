@@ -103,6 +103,7 @@ MOVED = {
     "core.catalog.chains:MAX_AT_ONCE": "core.messages.chain:MAX_AT_ONCE",
     "core.chains.messages": "core.messages.chain",
     "core.deliveries": "core.messages.delivery",
+    "core.discovery.embedding:Semantic": "core.catalog.selection:Semantic",
     "core.discovery.embedding:load_embedder": "core.discovery.model_loading:load_embedder",
     "core.errors": "core.base.errors",
     "core.events": "core.messages.event",
@@ -157,6 +158,9 @@ def _add_old_names(module: ModuleType, old_module: str) -> None:
     def old_name(name: str) -> Any:
         if new := MOVED.get(f"{old_module}:{name}"):
             return pkgutil.resolve_name(new)
+        if name == "__all__":
+            own = (name for name in vars(import_module(rest) if rest else module) if not name.startswith("_"))
+            return [*own, *(old.partition(":")[2] for old in MOVED if old.startswith(f"{old_module}:"))]
         if rest and not name.startswith("__") and not PathFinder.find_spec(name, module.__path__):
             return getattr(import_module(rest), name)
         if earlier:

@@ -58,6 +58,12 @@ def test_the_gateway_uses_none_of_its_old_import_paths():
     assert {node.module for node in statements if isinstance(node, ast.ImportFrom)} & gone == set()
 
 
+def test_a_star_import_of_an_old_path_gives_its_moved_names_too():
+    names = {}
+    exec("from core.calls import *\nfrom core.plans import *\nfrom core.store.calls import *", names)
+    assert {"Call", "CallRequest", "Ending", "Plan", "claim_send", "find"} <= names.keys()
+
+
 def models_within(model, found):
     if model not in found:
         found.add(model)

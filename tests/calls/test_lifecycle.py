@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pytest
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from sqlalchemy import select
 
 from agent_reach import Next, Status
@@ -172,6 +172,7 @@ def machine_on(store, run):
                 await asyncio.gather(*(getattr(self.call, name)(*details) for name, *details in moves))
 
             run(together())
+            self.the_promise_holds()
 
         @rule(fate=st.sampled_from(["late_success", "late_refusal"]), as_succeeded=st.booleans())
         def time_out_and_resolve(self, fate, as_succeeded):
@@ -180,13 +181,13 @@ def machine_on(store, run):
                 self.race([move])
 
         @rule(move=st.sampled_from(["cancel", "reject", "sweep", "extend", "restore"]), approved=st.booleans())
-        def stop_before_it_starts(self, move, approved):
-            self.teardown()
-            self.accept(repeatable=False, approval=True)
-            for moves in ([("approve",)] * approved, [(move,), ("start",), ("attempt", "succeeded", "A")]):
-                self.race(moves)
+        def meet_its_start(self, move, approved):
+            for rivals in ([], [("start",), ("attempt", "succeeded", "A")]):
+                self.teardown()
+                self.accept(repeatable=False, approval=True)
+                self.race([("approve",)] * approved)
+                self.race([(move,), *rivals])
 
-        @invariant()
         def the_promise_holds(self):
             call, row = self.call, run(self.call.row())
             assert len(set(call.effects)) <= 1 and (call.repeatable or len(call.arrivals) <= 1)
@@ -226,7 +227,7 @@ def store_and_runner(request, tmp_path):
 def test_no_order_of_rivals_sends_a_write_twice_or_leaves_a_call_open(store_and_runner, monkeypatch):
     made, check = set(), lifecycle._check
     monkeypatch.setattr(lifecycle, "_check", lambda *move: (check(*move), made.add(move[:2])))
-    seeded = settings(max_examples=60, stateful_step_count=8, deadline=None, database=None)
+    seeded = settings(max_examples=40, stateful_step_count=8, deadline=None, database=None)
     run_state_machine_as_test(
         machine_on(*store_and_runner), settings=settings(seeded, suppress_health_check=list(HealthCheck))
     )

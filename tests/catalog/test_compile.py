@@ -117,7 +117,7 @@ def test_obvious_spellings_are_accepted():
         ("  - {name: x}", "nothing serves 'x'"),
         ("  - {name: x, description: d, target: gone}", "target 'gone', which is declared nowhere"),
         ("  - {name: x, description: d, routes: [{target: read, weight: 0}]}", "weight 0"),
-        ("  - {name: x, description: d, routes: [{target: read, conditions: [{header: a}]}]}", "a condition is"),
+        ("  - {name: x, description: d, routes: [{target: read, conditions: [{eq: a}]}]}", "a condition is"),
         ("  - {name: x, description: d, routes: [{target: read, wieght: 1}]}", "did you mean 'weight'?"),
         ("  - {capability: x, routes: [read]}", "routes are for the tool 'x'"),
         ("targets: [{name: t, type: htp}]", "did you mean 'http'?"),

@@ -145,10 +145,9 @@ def test_the_whole_parts_of_a_masked_or_cut_result_pass_on(run, backend):
 def test_a_configured_chain_is_a_tool_and_its_unmasked_values_never_reach_the_caller(run, reach, backend):
     backend.on("/customer", {"phone": PHONE})
     backend.on("/sms_send", lambda hit: {"said": f"sent to {hit.json['to']}"})
-    found = eventually(
-        lambda: reach.post("/v1/discover", {"task": "text a customer about the delivery"}).json()["tools"]
-    )
-    assert "notify_customer" in [tool["name"] for tool in found]
+    # Until the index is made anew, it may offer the tools of the test before.
+    asked = {"task": "text a customer about the delivery"}
+    eventually(lambda: "notify_customer" in [it["name"] for it in reach.post("/v1/discover", asked).json()["tools"]])
     result = reach.call("notify_customer", {"id": "C1"}, session_id="unmasked")
     assert backend.hits("/sms_send")[0].json == {"to": PHONE}
     assert result["data"] == {"told": "138****5678", "receipt": {"said": "sent to [secret]"}}

@@ -164,6 +164,6 @@ def test_a_vector_does_not_depend_on_the_texts_beside_it(model):
 
 
 def test_a_cached_model_is_loaded_without_a_request(model, backend):
-    code = "from core.discovery.embedding import *; assert load_embedder(Semantic()).size == 384"
+    code = "from core.discovery.model_loading import *; assert load_embedder(Semantic()).size == 384"
     subprocess.run([sys.executable, "-c", code], env=os.environ | {"HF_ENDPOINT": backend.url}, check=True)
     assert backend.hits() == []

@@ -25,7 +25,7 @@ _TheParts = Annotated[_Parts, Depends()]
 @router.get("/versions")
 async def history(visit: TheVisit, parts: _TheParts, cursor: Cursor = None) -> Response:
     found = await parts.registry.history(visit.caller, tool=visit.query.get("tool"), cursor=cursor)
-    return await visit.page("versions.html", history=found)
+    return await visit.page("versions.html", history=found, served=parts.live.current.version)
 
 
 @router.get("/versions/{number}")
