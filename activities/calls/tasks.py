@@ -107,7 +107,8 @@ class Tasks:
 
         def hear_late(connection: Connection, row: CallRow) -> CallRow:
             # Where they agree, the person's data is worth more than none.
-            return row if row.status == outcome.status else lifecycle.hear(connection, row, outcome)
+            agree = row.status == outcome.status
+            return lifecycle.confirm(connection, row) if agree else lifecycle.hear(connection, row, outcome)
 
         return (await self.states.change(resolved.id, hear_late)).status
 

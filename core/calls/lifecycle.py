@@ -200,6 +200,11 @@ def hear(connection: Connection, row: CallRow, outcome: Outcome) -> CallRow:
     return _close(connection, row, Transition.HEAR, outcome, sends=0 if outcome.error else row.sends, resolved_by=None)
 
 
+def confirm(connection: Connection, row: CallRow) -> CallRow:
+    """The target agrees with the person who resolved the call, whose result is then final."""
+    return _move(connection, row, Transition.HEAR, resolved_by=None) if row.resolved_by else row
+
+
 def _overrule(connection: Connection, row: CallRow, outcome: Outcome) -> Outcome:
     said = (
         f"{row.resolved_by} had resolved this call as {row.status}, but the target then said that it {outcome.status}."

@@ -17,7 +17,7 @@ from core.catalog.chains import INLINE, Chain
 from core.catalog.kinds import operation_of
 from core.catalog.schemas import validate_arguments
 from core.catalog.tools import MAX_BUDGET_MS, Action, Tool
-from core.chains.counting import check_counts
+from core.chains.counting import check_counts, may_be_too_large
 from core.chains.expressions import is_literal
 from core.chains.graph import check_chain
 from core.chains.outline import Outline
@@ -115,8 +115,8 @@ class Planner:
 
 async def check_size(catalog: Catalog, plan: Plan) -> None:
     """Refuse a chain that is sure to pass its limits halfway. Its expressions may be slow, so this takes a thread."""
-    if plan.chain and any(step.for_each is not None or step.tool in catalog.chains for step in plan.chain.steps):
-        await asyncio.to_thread(check_counts, chain_of(plan), plan.call.arguments, catalog.chains)
+    if plan.chain and may_be_too_large(chain := chain_of(plan), catalog.chains):
+        await asyncio.to_thread(check_counts, chain, plan.call.arguments, catalog.chains)
 
 
 def _check_call(catalog: Catalog, subject: Subject, tool: Tool, call: Call, row: CallRow) -> Applied:

@@ -1,5 +1,6 @@
 """How many calls a chain is sure to make, as far as that is known before they are made."""
 
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,24 +11,41 @@ from core.chains.graph import items_template
 from core.chains.scope import Scope, Views
 from core.messages.chain import MAX_CALLS
 
+# Chains within chains multiply. Those past this many are counted when their turn comes.
+_MOST_CHAINS = 1000
+
 
 def check_counts(chain: Chain, input: Any, configured: Mapping[str, Chain]) -> None:
-    """Raises `InvalidChain`.
+    """Raises `InvalidChain`. A chain that is a step has limits of its own."""
+    waiting = deque(_check_one("", chain, input, configured))
+    for _ in range(_MOST_CHAINS):
+        if not waiting:
+            return
+        where, inner, scope, arguments = waiting.popleft()
+        # What it takes from earlier steps is not known yet, and so stands as missing.
+        waiting += _check_one(where, inner, scope.output(arguments), configured)
 
-    A chain that is a step has limits of its own. It is looked into one level deep, as more would multiply the work.
-    """
-    # A step that is alone fails by itself before anything is sent.
-    sure = sure_calls(chain, input, refuse_long_lists=len(chain.steps) > 1)
-    check_total(chain, sure, {})
-    for step in chain.steps:
-        inner = configured.get(step.tool)
-        if inner and step.on_error == "fail" and any(part.for_each is not None for part in inner.steps):
-            for scope in sure[step.id]:
-                try:
-                    # What it takes from earlier steps is not known yet, and so stands as missing.
-                    check_counts(inner, scope.output(step.arguments), {})
-                except InvalidChain as refusal:
-                    raise InvalidChain(f"Step {step.id}: {refusal.message}") from None
+
+def _check_one(
+    where: str, chain: Chain, input: Any, configured: Mapping[str, Chain]
+) -> list[tuple[str, Chain, Scope, Any]]:
+    """Gives the chains that it is sure to call, and that could be too large."""
+    try:
+        # A step that is alone fails by itself before anything is sent.
+        sure = sure_calls(chain, input, refuse_long_lists=bool(where) or len(chain.steps) > 1)
+        check_total(chain, sure, {})
+    except InvalidChain as refusal:
+        raise InvalidChain(f"{where}{refusal.message}") from None
+    return [
+        (f"{where}Step {step.id}: ", configured[step.tool], scope, step.arguments)
+        for step in chain.steps
+        if step.on_error == "fail" and step.tool in configured and may_be_too_large(configured[step.tool], configured)
+        for scope in sure[step.id]
+    ]
+
+
+def may_be_too_large(chain: Chain, configured: Mapping[str, Chain]) -> bool:
+    return any(step.for_each is not None or step.tool in configured for step in chain.steps)
 
 
 def check_total(chain: Chain, sure: Mapping[str, list[Scope]], found: Mapping[str, int]) -> None:

@@ -175,10 +175,22 @@ def machine_on(store, run):
             self.the_promise_holds()
 
         @rule(fate=st.sampled_from(["late_success", "late_refusal"]), as_succeeded=st.booleans())
-        def time_out_and_resolve(self, fate, as_succeeded):
-            """Too long a way for chance to find often."""
-            for move in (("approve",), ("start",), ("attempt", fate, "A"), ("give_up",), ("resolve", as_succeeded)):
-                self.race([move])
+        def answer_after_the_timeout(self, fate, as_succeeded):
+            """Too long a way for chance to find often: the reply comes before, with or after the resolve."""
+            reply, resolve = ("reply_late",), ("resolve", as_succeeded)
+            for ending in ([[reply], [resolve]], [[resolve, reply]], [[resolve], [reply]]):
+                self.teardown()
+                self.accept(repeatable=False, approval=False)
+                for moves in ([("attempt", fate, "A")], [("give_up",)], *ending):
+                    self.race(moves)
+
+        @rule(fates=st.lists(st.sampled_from(FATES), min_size=2, max_size=4), other=st.sampled_from("AB"))
+        def retry_after_a_death(self, fates, other):
+            for repeatable in (False, True):
+                self.teardown()
+                self.accept(repeatable, approval=False)
+                self.race([("attempt", "worker_dies", "A")])
+                self.race([("attempt", fate, to) for fate in fates for to in ("A", other)])
 
         @rule(move=st.sampled_from(["cancel", "reject", "sweep", "extend", "restore"]), approved=st.booleans())
         def meet_its_start(self, move, approved):
@@ -227,7 +239,7 @@ def store_and_runner(request, tmp_path):
 def test_no_order_of_rivals_sends_a_write_twice_or_leaves_a_call_open(store_and_runner, monkeypatch):
     made, check = set(), lifecycle._check
     monkeypatch.setattr(lifecycle, "_check", lambda *move: (check(*move), made.add(move[:2])))
-    seeded = settings(max_examples=40, stateful_step_count=8, deadline=None, database=None)
+    seeded = settings(max_examples=30, stateful_step_count=8, deadline=None, database=None)
     run_state_machine_as_test(
         machine_on(*store_and_runner), settings=settings(seeded, suppress_health_check=list(HealthCheck))
     )

@@ -35,6 +35,15 @@ def test_lists_are_added_up_once_their_conditions_have_held():
         counting.check_total(chain, sure, {f"loop{n}": 100 for n in range(5)})
 
 
+def test_a_chain_that_is_too_large_is_found_however_deep_it_lies():
+    configured = {"0": six_loops("input.go == true")}
+    for level in range(1, 5):
+        configured[str(level)] = Chain(steps=[step("on", str(level - 1), arguments={"go": source("input.go")})])
+    counting.check_counts(configured["4"], {"go": False}, configured)
+    with pytest.raises(InvalidChain, match=r"^(Step on: ){4}A chain may make at most 500"):
+        counting.check_counts(configured["4"], {"go": True}, configured)
+
+
 def test_the_work_of_counting_does_not_grow_with_a_list_that_is_too_long(monkeypatch):
     filled, output = [], Scope.output
     monkeypatch.setattr(Scope, "output", lambda *given: filled.append(1) or output(*given))

@@ -137,11 +137,11 @@ class Reach:
 
     def configure(self, config, name="main.yaml"):
         """Change the configuration, and wait until it is served."""
-        before = self.catalog()["version"]
+        before = self.catalog()
         unchanged = (self.config / name).read_bytes() if (self.config / name).exists() else None
         self.write_config(config, name)
         if (self.config / name).read_bytes() != unchanged:
-            eventually(lambda: (now := self.catalog())["version"] != before or now["errors"])
+            eventually(lambda: self.catalog() != before)
         assert self.catalog()["errors"] == []
 
     def catalog(self):
