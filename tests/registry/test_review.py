@@ -123,7 +123,8 @@ def test_a_team_changes_its_own_part_and_keeps_it_through_the_applies_of_others(
 
 @pytest.mark.parametrize(("roles", "status"), [(["admin"], "succeeded"), ([], "failed")])
 def test_a_change_is_published_with_the_rights_of_its_authors_newest_key(pair, backend, reviewer, own, roles, status):
-    request = ask(pair, described(backend, own), key=pair.plain.key(own, roles=["admin"]))
+    base = publish(pair.plain, described(backend, "Old."))["version"]
+    request = ask(pair, described(backend, own), base=base, key=pair.plain.key(own, roles=["admin"]))
     keys = pair.plain.get("/v1/keys", key=reviewer).json()["items"]
     pair.plain.key(own, roles=roles)
     old = next(key["id"] for key in keys if key["name"] == own)
