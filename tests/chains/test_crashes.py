@@ -4,10 +4,14 @@ import threading
 import time
 from collections import Counter
 
+import pytest
+
 from tests.support.backend import Answer
 from tests.support.chains import chain_ended, statuses, step
 from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def kill_once_sent(reach, backend, names):

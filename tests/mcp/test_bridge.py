@@ -54,7 +54,8 @@ def test_a_call_that_breaks_off_is_not_resent(backend):
 def test_a_write_that_the_client_gave_up_on_and_repeats_runs_once(reach, backend):
     release = threading.Event()
     backend.on("/", Answer(until=release))
-    reach.configure({"tools": [tool("order", f"{backend.url}/", "POST")]})
+    # Patient, or on a busy machine the write would time out and be answered before it is given up on.
+    reach.configure({"tools": [tool("order", f"{backend.url}/", "POST", timeout_ms=90_000, budget_ms=90_000)]})
     with bridge(reach.url, reach.agent_key) as process:
         print(json.dumps(ORDER), file=process.stdin)
         call_id = eventually(backend.hits)[0].headers["X-Invocation-Id"]

@@ -9,7 +9,7 @@ from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
 
 PHONE, SHOWN = "13987654321", "139****4321"
-# Arguments must reach the target, so they are in history, encrypted. Replies are never in it unmasked.
+# Arguments must reach the target, so they are in the call's plan, encrypted. They are never in history.
 ASKED = "13811112222"
 TOKEN, FILE_TOKEN = "variable-secret-7f3a9c", "file-secret-51d0be"
 PRIVATE = {"name": "private", "if": '"dpo" not in caller.roles', "mask_fields": ["phone"], "mask_rule": "139****1234"}
@@ -116,7 +116,7 @@ async def test_a_masked_number_and_a_targets_secret_are_found_nowhere(talkative,
     eventually(lambda: "named raed" in "".join(talkative.files().values()))
     on_disk = talkative.files()
     # The search must be able to find things in each kind of place.
-    assert ASKED in inputs
+    assert results["write"]["invocation_id"] in inputs and ASKED not in inputs
     assert [name for name, text in {**places, "files": "".join(on_disk.values())}.items() if SHOWN not in text] == []
     hidden = (PHONE, ASKED, TOKEN, FILE_TOKEN)
     assert [(name, it) for name, text in {**places, **on_disk}.items() for it in hidden if it in text] == []

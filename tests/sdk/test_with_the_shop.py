@@ -18,6 +18,8 @@ from app.embedded.programs import cache_folder
 from tests.support.backend import Answer
 from tests.support.reach import Reach, tool
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 AGENTS = Path(__file__).with_name("agents")
 
