@@ -9,6 +9,8 @@ from tests.support.a2a_agent import a2a_agent
 from tests.support.backend import Answer
 from tests.support.wire import dispatch
 
+pytestmark = pytest.mark.slow
+
 IN_DOUBT = ("outcome_unknown", "ask_human")
 
 

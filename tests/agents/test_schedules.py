@@ -39,6 +39,7 @@ def test_a_cron_line_that_could_never_run_is_refused(cron):
         Schedule(name="a", tool="t", caller="c", cron=cron)
 
 
+@pytest.mark.slow
 async def test_schedules_run_under_their_callers_policies_survive_a_kill_and_follow_edits(tmp_path, backend):
     often = {"every": "2s", "caller": "timer", "catch_up_s": 10}
     tick = {"name": "tick", "tool": "sweep", "arguments": {"by": "tick"}, **often}

@@ -10,6 +10,8 @@ from tests.support.backend import Answer
 from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 WORKING = {"status": "working", "task_id": "T/1"}
 POLLED = "/tasks/T%2F1"
 

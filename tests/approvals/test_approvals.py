@@ -37,6 +37,7 @@ def decide(reach, call, key, decision="approve", **body):
     return reach.post(f"/v1/approvals/{call['invocation_id']}", {"decision": decision, **body}, key=key)
 
 
+@pytest.mark.slow
 def test_an_approval_survives_a_kill_of_every_process_and_two_at_once_run_the_call_once(backend, tmp_path):
     with Reach(tmp_path, config(backend)) as reach:
         keys = staff(reach, "shop")
@@ -158,6 +159,7 @@ def test_waiting_calls_hold_no_slot_and_are_charged_once(reach, backend, keys, o
     assert (reach.send("refund", {"amount": 6}, key=keys.clerk).status_code, len(backend.hits())) == (429, 3)
 
 
+@pytest.mark.slow
 def test_approvers_work_from_the_command_line(reach, backend, keys):
     calls = [reach.call("refund", {"amount": amount}, key=keys.clerk)["invocation_id"] for amount in (600, 700)]
     listed = json.loads(reach.cli("approvals", "--json", key=keys.ann).stdout)["items"]

@@ -23,6 +23,7 @@ def shop(reach, backend):
     reach.configure({"tools": tools, "roles": {"support": ["order:read"]}})
 
 
+@pytest.mark.slow
 def test_a_key_from_the_command_line_works_is_stored_hashed_and_can_be_revoked(reach):
     made = reach.cli("keys", "create", "客服", "--tenant", "shop", "--role", "support", "--permission", "x")
     (key,) = made.stdout.splitlines()

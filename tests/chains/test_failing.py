@@ -3,6 +3,8 @@
 import threading
 import time
 
+import pytest
+
 from core.store import sweep
 from tests.support.backend import Answer
 from tests.support.chains import chain_ended, paths, source, statuses, step
@@ -90,6 +92,7 @@ def test_a_spent_budget_stops_a_chain_that_would_go_on_past_errors(run, backend)
     assert (chain["error"]["code"], paths(backend)) == ("budget_exceeded", ["slow"])
 
 
+@pytest.mark.slow
 def test_the_budget_stops_while_a_step_waits_for_approval(run, reach, backend):
     chain = run([step("back", "refund"), step("tell", "sms_send", "back")], budget_ms=5000)
     assert (chain["status"], statuses(chain)) == ("pending_approval", {"back": "pending_approval", "tell": "waiting"})

@@ -210,6 +210,7 @@ def test_a_chain_can_be_polled_by_its_caller_and_by_no_other(run, reach, backend
     assert chain_ended(reach, chain)["status"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_the_command_line_and_the_sdk_run_and_draw_a_chain(run, reach, backend, tmp_path):
     backend.on("/order_search", {"items": [{"sku": "S1"}]})
     file = tmp_path / "chain.JSON"

@@ -4,6 +4,7 @@ import re
 from itertools import combinations
 from xml.etree import ElementTree
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -15,6 +16,7 @@ from tests.support.chains import step
 MARKUP = '<script>alert("x")</script>'
 
 
+@pytest.mark.slow
 def test_each_step_shows_its_figures_and_the_slow_path_is_critical(run, reach, backend):
     backend.on("/slow", Answer(status=503), Answer(delay=3))
     backend.on("/trimmed", {"id": 1, "padding": "x" * 100})

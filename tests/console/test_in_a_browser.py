@@ -9,6 +9,8 @@ from tests.support.browser import chromium, window
 from tests.support.chains import step
 from tests.support.routes import fresh
 
+pytestmark = pytest.mark.slow
+
 expect = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed").expect
 PHONE = {"viewport": {"width": 360, "height": 740}}
 

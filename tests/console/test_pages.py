@@ -6,6 +6,8 @@ from tests.support.backend import Answer
 from tests.support.reach import tool
 from tests.support.routes import fresh
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_approver_sees_no_admin_page(person, gateway, shop):
     approver, admin = person(gateway.finance_key), person(gateway.admin_key)

@@ -10,6 +10,8 @@ from tests.console.site import hidden_fields, words
 from tests.support.backend import Answer
 from tests.support.routes import fresh
 
+pytestmark = pytest.mark.slow
+
 ROUTES = [
     (method, re.sub(r"{.*}", "x", route.path)[1:])
     for module in GUARDED

@@ -12,6 +12,8 @@ from app.demo.tour import STEPS
 from tests.support.reach import COMMAND
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(600)
 def test_the_demo_tours_serves_stops_on_ctrl_c_and_runs_again(tmp_path):

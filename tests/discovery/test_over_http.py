@@ -36,6 +36,7 @@ def desk(reach, backend):
     return reach
 
 
+@pytest.mark.slow
 def test_a_caller_allowed_3_of_4000_tools_finds_them_and_never_sees_another(reach):
     task = "refund a paid order"
     # Every other tool fits the task better than those three do.
@@ -111,6 +112,7 @@ def test_a_bad_request_is_refused_by_field(reach, path, body, field):
     assert (response.status_code, response.json()["error"]["message"].startswith(field)) == (422, True)
 
 
+@pytest.mark.slow
 def test_real_failures_lower_a_tool_but_a_callers_own_mistakes_do_not(reach, backend):
     twins = [tool(f"fx_{n}", f"{backend.url}/{n}", "POST", description="Convert between currencies.") for n in "abc"]
     serve(reach, {"tools": twins})
@@ -128,6 +130,7 @@ def test_real_failures_lower_a_tool_but_a_callers_own_mistakes_do_not(reach, bac
     assert (scores()["fx_a"], scores()["fx_b"] < before["fx_b"]) == (before["fx_a"], True)
 
 
+@pytest.mark.slow
 def test_an_operator_reviews_adopts_exports_and_samples_from_the_command_line(desk, tmp_path):
     key, task = desk.key("learner", tenant="learning"), "do a zorblat for the blue folks"
 
@@ -151,6 +154,7 @@ def test_an_operator_reviews_adopts_exports_and_samples_from_the_command_line(de
     assert "sample.jsonl:1: expected" in desk.cli("eval", desk.config, "--tasks", out).stderr
 
 
+@pytest.mark.slow
 def test_an_admin_hides_a_tool_that_can_still_be_called(desk):
     assert "hidden" in desk.cli("standing", "money_back", "hidden", key=desk.admin_key).stdout
     assert "money_back" not in names(discover(desk, "refund my order"))
@@ -159,6 +163,7 @@ def test_an_admin_hides_a_tool_that_can_still_be_called(desk):
     assert "money_back" in names(discover(desk, "refund my order"))
 
 
+@pytest.mark.slow
 def test_an_evaluation_is_published(desk, tmp_path):
     (tasks := tmp_path / "tasks.csv").write_text("task,expected\nis it raining,sky_report\nsing a song,money_back\n")
     assert desk.cli("eval", desk.config, "--tasks", tasks, "--publish", key=desk.admin_key).returncode == 0

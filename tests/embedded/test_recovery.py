@@ -1,10 +1,13 @@
 """The promises of the embedded parts, as a user of `serve` meets them."""
 
 import psutil
+import pytest
 
 from app.embedded.ports import free_port
 from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def running(pid):

@@ -119,6 +119,7 @@ def test_the_example_shop_passes_its_own_tasks():
     assert scores(SHOP, "--check")["tasks"] > 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "examples", "least"),
     [("metatool-multi", False, 0.82), ("metatool", True, 0.91), ("livemcp", False, 0.5), ("acebench-zh", False, 0.98)],

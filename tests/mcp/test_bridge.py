@@ -12,6 +12,8 @@ from tests.support.backend import Answer
 from tests.support.reach import COMMAND, tool
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 ORDER = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "order", "arguments": {"n": "bridge"}}}
 
 
@@ -54,14 +56,13 @@ def test_a_call_that_breaks_off_is_not_resent(backend):
 def test_a_write_that_the_client_gave_up_on_and_repeats_runs_once(reach, backend):
     release = threading.Event()
     backend.on("/", Answer(until=release))
-    # Patient, or on a busy machine the write would time out and be answered before it is given up on.
-    reach.configure({"tools": [tool("order", f"{backend.url}/", "POST", timeout_ms=90_000, budget_ms=90_000)]})
+    reach.configure({"tools": [tool("order", f"{backend.url}/", "POST")]})
     with bridge(reach.url, reach.agent_key) as process:
         print(json.dumps(ORDER), file=process.stdin)
         call_id = eventually(backend.hits)[0].headers["X-Invocation-Id"]
         print(json.dumps({"method": "notifications/cancelled", "params": {"requestId": 1}}), file=process.stdin)
         print(json.dumps({"jsonrpc": "2.0", "id": 2, "method": "ping"}), file=process.stdin)
-        assert json.loads(process.stdout.readline())["id"] == 2
+        assert json.loads(process.stdout.readline()) == {"jsonrpc": "2.0", "id": 2, "result": {}}
         release.set()
         reach.ended(call_id, key=reach.admin_key)
         answer = json.loads(process.communicate(json.dumps({**ORDER, "id": 3}), timeout=60)[0])

@@ -11,6 +11,8 @@ from tests.mcp.scripted_server import definition
 from tests.support.backend import Answer
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 THREE = [definition("look", "Look at a parcel.", read=True), definition("ship"), definition("burn")]
 
 

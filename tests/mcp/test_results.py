@@ -72,6 +72,7 @@ def test_whatever_a_server_sends_becomes_a_valid_answer(content, structured, is_
     assert json.loads(of_result(result, direct=True).model_dump_json())["content"]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=100)
 @given(st.lists(st.dictionaries(WORDS, JSON, min_size=1)), st.sampled_from(["\n", "\r\n", "\r"]), st.integers(1, 40))
 def test_events_are_the_same_wherever_the_stream_is_split(messages, end, size):

@@ -284,6 +284,7 @@ def test_another_sites_page_is_turned_away(reach):
     assert rpc(reach, "ping", headers={"Origin": "http://localhost:6274"}).status_code == 200
 
 
+@pytest.mark.slow
 async def test_with_oidc_a_client_learns_where_to_get_a_token(tmp_path):
     with oidc_provider() as provider:
         settings = {"oidc_issuer": provider.server.url, "oidc_audience": AUDIENCE, "public_url": "https://gw.example"}

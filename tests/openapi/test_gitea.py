@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from activities.adapters.http.adapter import HttpAdapter
 from core.catalog.compile import load_catalog
 from core.catalog.schemas import validate_arguments
@@ -8,6 +10,8 @@ from core.openapi.document import load_document
 from core.openapi.importer import ImportOptions, import_document
 from tests.support.gitea import gitea  # noqa: F401
 from tests.support.wire import dispatch
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_real_gitea_is_imported_whole_and_takes_json_and_uploads(gitea, tmp_path, monkeypatch):  # noqa: F811

@@ -5,6 +5,8 @@ from temporalio.client import WorkflowExecutionStatus
 
 from tests.support.gitea import gitea  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = """
 targets:
   - {name: gitea, type: http, url: "%(url)s", headers: {Authorization: "token ${file:%(token)s}"}}

@@ -3,10 +3,14 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.support.backend import Answer
 from tests.support.postgres import postgres_server
 from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def limited(backend, *policies, **keys):

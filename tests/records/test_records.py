@@ -192,6 +192,7 @@ def test_no_cell_begins_a_formula_and_the_text_can_be_had_back(text):
     assert cell(text).removeprefix("'") == text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gateway", ["sqlite"], indirect=True)
 def test_the_command_line_searches_shows_counts_replays_and_exports(gateway, shop, target):
     target.on("/orders", {"state": "已付\x1b[2J"})

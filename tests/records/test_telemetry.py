@@ -29,6 +29,8 @@ from tests.support.reach import Reach, tool
 from tests.support.routes import store_of
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 TRACE, AGENT_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 
 

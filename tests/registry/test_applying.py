@@ -14,6 +14,8 @@ from tests.support.reach import tool
 from tests.support.registry import ADAPTER, files, latest, propose, publish, refusal
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 APPROVAL = {"name": "eyes", "apply_to": ["refund"], "requires_approval": True}
 
 

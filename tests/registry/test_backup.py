@@ -16,6 +16,7 @@ from tests.support.registry import publish
 from tests.support.waiting import eventually
 
 
+@pytest.mark.slow
 def test_a_restored_folder_has_the_same_keys_versions_audit_and_approvals_and_repeats_no_write(tmp_path, backend):
     release, archive = threading.Event(), tmp_path / "reach.zip"
     backend.on("/slow", Answer(until=release))

@@ -1,6 +1,10 @@
+import pytest
+
 from tests.support.reach import tool
 from tests.support.registry import publish, refusal
 from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slow
 
 
 def names(gateway, key):

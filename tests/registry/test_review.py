@@ -4,6 +4,8 @@ from tests.support.backend import Answer
 from tests.support.reach import tool
 from tests.support.registry import latest, propose, publish, refusal
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def reviewer(pair):

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from activities.targets.breaker import target_key
 from core.catalog.targets import Target
 from tests.support.backend import Answer
@@ -56,6 +58,7 @@ def test_a_caller_in_a_hurry_does_not_open_it_for_everyone(reach, backend, relea
     assert pay(reach, 200)["status"] == "succeeded"
 
 
+@pytest.mark.slow
 def test_a_half_open_breaker_lets_one_probe_through_and_tells_of_both_changes(reach, backend, other, release):
     hook = {"notifications": [{"name": "ops", "url": other.url, "events": "breaker.*"}]}
     serve(reach, backend, hook, consecutive_failures=1, open_s=1)
@@ -98,6 +101,7 @@ def test_a_target_at_its_limit_is_busy_until_a_call_ends(reach, backend, release
     assert (pay(reach, 200)["status"], len(backend.hits())) == ("succeeded", 3)
 
 
+@pytest.mark.slow
 def test_other_tools_answer_while_a_target_holds_all_that_it_may(reach, backend, other, release):
     patient = {"timeout_ms": 30_000, "budget_ms": 120_000}
     stuck = [routed("look", "a", **patient), routed("pay", "a", idempotency="none", **patient | {"timeout_ms": 90_000})]

@@ -17,6 +17,8 @@ from tests.support.reach import Reach
 from tests.support.routes import NO_BREAKER, let_strays_arrive, routed, targets
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 SECRET, TOKEN = "SEC-signs-each-delivery", "token-in-the-address"
 FINE = {"json": {}, "slack": b"ok", "feishu": {"code": 0, "msg": "success"}, "dingtalk": {"errcode": 0, "errmsg": "ok"}}
 

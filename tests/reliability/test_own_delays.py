@@ -83,6 +83,7 @@ async def test_a_read_that_is_still_at_its_target_is_not_sent_again(reach, backe
     assert (reach.ended(call)["status"], len(backend.hits())) == ("succeeded", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idempotency", ["none", "idempotency_key"])
 async def test_an_attempt_that_temporal_gave_up_on_and_the_next_one_send_one_write(reach, backend, other, idempotency):
     """Both find the write unsent, choose a target each by round robin, and wait for the store."""
@@ -166,6 +167,7 @@ def test_an_attempt_that_times_out_while_the_gateway_is_frozen_does_not_open_the
     eventually(lambda: gateway.ended(first)["status"] == "succeeded")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idempotency", ["query_safe", "none"])
 @pytest.mark.parametrize(
     "limits", [{"timeout_ms": 500}, {"timeout_ms": 25_000, "budget_ms": 1500}], ids=["timeout", "budget"]

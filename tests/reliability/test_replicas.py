@@ -22,6 +22,8 @@ from tests.support.routes import (
 )
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 both_ways = pytest.mark.parametrize("how", ["killed", "frozen"])
 UNAVAILABLE = (503, "service_unavailable")
 

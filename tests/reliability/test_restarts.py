@@ -10,6 +10,8 @@ from tests.support.reach import Reach
 from tests.support.routes import NO_BREAKER, at_once, let_strays_arrive, refusal, routed, row_of, targets
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 MAX_CALLS = 30
 
 

@@ -32,12 +32,14 @@ def deaf():
         yield SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}")
 
 
+@pytest.mark.slow
 def test_a_write_that_cannot_connect_is_tried_again_and_said_to_be_unsent(reach, deaf):
     reach.configure([targets({"connect_timeout_ms": 100}, a=deaf), routed("work", "a", idempotency="none")])
     result = reach.call("work", fresh())
     assert (*verdict(result), result["attempts"], result["error"]["sent"]) == ("failed", "connect_timeout", 4, False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{"timeout_ms": 500}, {"sla_p95_ms": 200}], ids=["timeout_ms", "sla_p95_ms"])
 def test_each_attempt_has_its_timeout(reach, backend, serve, release, keys):
     serve("query_safe", **keys)
@@ -47,6 +49,7 @@ def test_each_attempt_has_its_timeout(reach, backend, serve, release, keys):
     assert "500 ms" in result["error"]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("idempotency", "status"), [("query_safe", "failed"), ("none", "outcome_unknown")])
 def test_the_budget_caps_a_longer_attempt(reach, backend, serve, release, idempotency, status):
     serve(idempotency, timeout_ms=25_000, budget_ms=3000)
@@ -66,6 +69,7 @@ def test_waiting_for_a_person_is_outside_the_budget(reach, backend):
     assert (reach.ended(waiting)["status"], len(backend.hits())) == ("succeeded", 1)
 
 
+@pytest.mark.slow
 def test_a_read_is_tried_four_times_with_growing_pauses(reach, backend, serve):
     serve("query_safe")
     backend.on("/work", Answer(status=503))
@@ -119,6 +123,7 @@ def test_a_keyed_write_keeps_its_key_and_the_target_that_may_have_it(reach, back
     assert [hit.headers["X-Once"] for hit in backend.hits()] == [result["invocation_id"]] * 3
 
 
+@pytest.mark.slow
 def test_a_keyed_write_stays_with_its_target_even_when_that_has_died(reach, backend, other):
     reach.configure(
         [targets(a=backend, b=other), routed("work", "a", "b", idempotency="idempotency_key", strategy="failover")]
@@ -145,6 +150,7 @@ def test_a_write_that_never_left_goes_to_another_target(reach, backend, other, i
     assert (result["status"], result["attempts"], len(other.hits())) == ("succeeded", 2, 1)
 
 
+@pytest.mark.slow
 def test_a_write_that_may_have_taken_effect_is_sent_once(reach, backend, other, release):
     answers = {str(status): Answer(status=status) for status in (500, 502, 503, 504)}
     answers |= {"dropped": Answer(drop=True), "late": Answer(until=release), "warm": Answer()}
@@ -183,6 +189,7 @@ def test_a_throttled_write_is_not_sent_again(reach, backend, serve):
     assert len(backend.hits()) == 1
 
 
+@pytest.mark.slow
 def test_the_retry_budget_stops_a_storm(reach, backend, serve):
     serve("query_safe", budget_ms=80_000)
     backend.on("/work", Answer(status=503))

@@ -4,6 +4,8 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import pytest
+
 from tests.support.backend import Answer, Backend
 from tests.support.routes import NO_BREAKER, at_once, fresh, routed, row_of, targets
 from tests.support.waiting import eventually
@@ -17,6 +19,7 @@ def reason(reach, result):
     return row_of(reach, result).attempts[-1].reason
 
 
+@pytest.mark.slow
 def test_weights_split_traffic_and_follow_a_reload(reach, backend, other):
     reach.configure([targets(old=backend, new=other), split(90, 10)])
     with ThreadPoolExecutor(10) as pool:
@@ -56,6 +59,7 @@ def test_weights_divide_the_group_that_matched(reach, backend, other):
         assert [len(server.hits()) for server in (backend, other, stable)] == [6, 2, 4]
 
 
+@pytest.mark.slow
 def test_removing_one_of_five_targets_moves_only_its_own_sessions(reach):
     def homes():
         with ThreadPoolExecutor(10) as pool:
@@ -73,6 +77,7 @@ def test_removing_one_of_five_targets_moves_only_its_own_sessions(reach):
         assert [old != new for old, new in zip(before, homes(), strict=True)] == [home == "c" for home in before]
 
 
+@pytest.mark.slow
 def test_no_read_fails_while_one_of_two_targets_dies(reach, backend, other):
     reach.configure([targets({"health": "/ping"}, a=backend, b=other), routed("track", "a", "b")])
     backend.on("/track", Answer(delay=0.05))

@@ -11,6 +11,8 @@ from agent_reach import NeverSent
 from tests.support.waiting import eventually
 from tests.targets.cases import CASES
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = [
     "O'Brien said \"no\" \\' \\",
     "'; drop table notes; --",

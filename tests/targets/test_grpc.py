@@ -27,6 +27,7 @@ def target_of(server, **keys):
     return {"type": "grpc", "url": server.url, **keys}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idempotency", ["query_safe", "none"])
 def test_a_tool_moves_from_http_to_grpc_while_clients_keep_calling(reach, backend, grpc_server, idempotency):
     backend.on("/notes", lambda hit: hit.json)

@@ -11,6 +11,8 @@ from agent_reach import NeverSent, OutcomeUnknown, Refused
 from tests.support.waiting import eventually
 from tests.targets.relay import Relay
 
+pytestmark = pytest.mark.slow
+
 ORDERS = {"stream": "orders"}
 IDEMPOTENCIES = pytest.mark.parametrize("idempotency", ["none", "idempotency_key"])
 

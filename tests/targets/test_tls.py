@@ -13,6 +13,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from agent_reach import NeverSent
 from tests.support.grpc_server import GrpcServer
 
+pytestmark = pytest.mark.slow
+
 ADD = {"method": "shop.v1.Notes/Add"}
 NOTE = {"note_text": "private", "amount": 0, "urgent": False, "tags": []}
 
@@ -66,7 +68,6 @@ async def tls_front(port, own, trusted):
     return await asyncio.start_server(serve, "127.0.0.1", 0, ssl=context)
 
 
-@pytest.mark.slow
 async def test_queues_check_the_server_and_show_a_client_certificate(direct, rabbitmq, stream_redis, tmp_path):
     ours, theirs = tmp_path / "client.pem", tmp_path / "server.pem"
     self_signed(ours), self_signed(theirs)
