@@ -22,6 +22,7 @@ from workflows.common import TASK_TIMEOUT
 log = structlog.get_logger()
 RPC_TIMEOUT = timedelta(seconds=3)
 START_TIMEOUT = timedelta(seconds=15)
+# One miss is no outage: Temporal replaces each connection every five minutes, which can cancel a check.
 _MISSES_TO_GO_DOWN = 2
 
 
@@ -37,12 +38,12 @@ class Launcher:
     async def start_once(self, workflow: str, argument: Any, workflow_id: str) -> bool:
         """Whether the workflow is known to exist. If not, it may run all the same."""
         async with self._pacing.turn(workflow_id) as began:
-            if self._misses:
+            if not self._progress.temporal_up:
                 return False
             starting = asyncio.create_task(self._request_start(workflow, argument, workflow_id, began))
             try:
                 # A Temporal that is slow gets its time: a start that is given up still costs it the work.
-                while not self._misses and not starting.done():
+                while self._progress.temporal_up and not starting.done():
                     await asyncio.wait([starting], timeout=0.25)
                 return starting.done() and starting.result()
             finally:
@@ -93,8 +94,10 @@ class Launcher:
         try:
             await self.client.service_client.check_health(timeout=RPC_TIMEOUT)
             self._misses = 0
-        except RPCError:
+        except RPCError as error:
             self._misses += 1
+            if self._misses <= _MISSES_TO_GO_DOWN:
+                log.info("Temporal missed a health check", cause=str(error), in_a_row=self._misses)
         self._progress.temporal_up = self._misses < _MISSES_TO_GO_DOWN
 
     async def may_be_running(self, workflow_id: str) -> bool:
