@@ -1,6 +1,5 @@
 """Import paths of earlier releases, kept working. The gateway's own code never uses them."""
 
-import pkgutil
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -150,24 +149,47 @@ _OLD_MODULES = {old.partition(":")[0] for old in MOVED}
 
 
 def _add_old_names(module: ModuleType, old_module: str) -> None:
-    """On first use, so that importing a module does not import all that its names have gone to."""
-    earlier = vars(module).get("__getattr__")
+    """Each is looked up on use, so that importing a module does not import all that its names have gone to."""
     # A module that has become a package: its names are in one of the modules inside.
     rest = MOVED.get(old_module) if module.__name__ == old_module else None
 
-    def old_name(name: str) -> Any:
-        if new := MOVED.get(f"{old_module}:{name}"):
-            return pkgutil.resolve_name(new)
-        if name == "__all__":
-            own = (name for name in vars(import_module(rest) if rest else module) if not name.startswith("_"))
-            return [*own, *(old.partition(":")[2] for old in MOVED if old.startswith(f"{old_module}:"))]
-        if rest and not name.startswith("__") and not PathFinder.find_spec(name, module.__path__):
-            return getattr(import_module(rest), name)
-        if earlier:
-            return earlier(name)
-        raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
+    originals: dict[str, Any] = {}
 
-    vars(module)["__getattr__"] = old_name
+    def home_of(name: str) -> tuple[ModuleType, str] | None:
+        if new := MOVED.get(f"{old_module}:{name}"):
+            new_module, _, new_name = new.partition(":")
+            return import_module(new_module), new_name
+        if rest and not name.startswith("__") and not PathFinder.find_spec(name, module.__path__):
+            return import_module(rest), name
+        return None
+
+    class WithOldNames(type(module)):  # type: ignore[misc]
+        def __getattr__(self, name: str) -> Any:
+            if name == "__all__":
+                own = (name for name in vars(import_module(rest) if rest else self) if not name.startswith("_"))
+                return [*own, *(old.partition(":")[2] for old in MOVED if old.startswith(f"{old_module}:"))]
+            if home := home_of(name):
+                return getattr(*home)
+            if earlier := getattr(super(), "__getattr__", None):
+                return earlier(name)
+            raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            """A program that changes a limit must change the one that is used."""
+            if not isinstance(value, ModuleType) and (home := home_of(name)):
+                originals.setdefault(name, getattr(*home, None))
+                setattr(*home, value)
+            else:
+                super().__setattr__(name, value)
+
+        def __delattr__(self, name: str) -> None:
+            """This is how a mock undoes its patch of a name that is not in the module's own dictionary."""
+            if name in originals and (home := home_of(name)):
+                setattr(*home, originals.pop(name))
+            else:
+                super().__delattr__(name)
+
+    module.__class__ = WithOldNames
 
 
 class _StillThere(SourceFileLoader):

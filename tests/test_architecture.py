@@ -64,6 +64,23 @@ def test_a_star_import_of_an_old_path_gives_its_moved_names_too():
     assert {"Call", "CallRequest", "Ending", "Plan", "claim_send", "find"} <= names.keys()
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("activities.adapters.http.MAX_REPLY_BYTES", "activities.adapters.http.adapter"),
+        ("core.store.database.MAX_DEFERRED", "core.store.deferred"),
+        ("app.pacing.STARTS_AT_ONCE", "app.runtime.pacing"),
+    ],
+)
+def test_a_limit_that_is_set_by_its_old_path_is_the_one_in_use(monkeypatch, old, new):
+    names, name = vars(import_module(new)), old.rpartition(".")[2]
+    before = names[name]
+    monkeypatch.setattr(old, 7)
+    assert names[name] == 7
+    monkeypatch.undo()
+    assert names[name] == before
+
+
 def models_within(model, found):
     if model not in found:
         found.add(model)
