@@ -153,7 +153,7 @@ def _add_old_names(module: ModuleType, old_module: str) -> None:
     # A module that has become a package: its names are in one of the modules inside.
     rest = MOVED.get(old_module) if module.__name__ == old_module else None
 
-    originals: dict[str, Any] = {}
+    replaced: dict[str, list[Any]] = {}
 
     def home_of(name: str) -> tuple[ModuleType, str] | None:
         if new := MOVED.get(f"{old_module}:{name}"):
@@ -177,15 +177,15 @@ def _add_old_names(module: ModuleType, old_module: str) -> None:
         def __setattr__(self, name: str, value: Any) -> None:
             """A program that changes a limit must change the one that is used."""
             if not isinstance(value, ModuleType) and (home := home_of(name)):
-                originals.setdefault(name, getattr(*home, None))
+                replaced.setdefault(name, []).append(getattr(*home, None))
                 setattr(*home, value)
             else:
                 super().__setattr__(name, value)
 
         def __delattr__(self, name: str) -> None:
             """This is how a mock undoes its patch of a name that is not in the module's own dictionary."""
-            if name in originals and (home := home_of(name)):
-                setattr(*home, originals.pop(name))
+            if replaced.get(name) and (home := home_of(name)):
+                setattr(*home, replaced[name].pop())
             else:
                 super().__delattr__(name)
 

@@ -108,7 +108,7 @@ class Admission:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {caller.tenant}.")
             if inline:
                 check_submitted(inline)
-            self.duplicates.identify(row, call, origin.idempotency_key, inline)
+            self.duplicates.identify(row, call, origin.idempotency_key, inline, catalog)
             entry = await self._admit(catalog, call, row, budget_ms, request.wait_ms, inline)
         except AcceptanceUnknown:
             raise

@@ -28,6 +28,11 @@ def workflow_lost(row: CallRow) -> Outcome:
     return Outcome.failure("workflow_lost", "Its workflow was ended.", Next.ASK_HUMAN)
 
 
+def _undoes(call_id: str, chain_id: str) -> bool:
+    """A compensation is never withdrawn for its chain's sake: the write that it undoes would stand."""
+    return "-undo" in call_id.removeprefix(chain_id)
+
+
 @dataclass(frozen=True)
 class Cancelling:
     store: Store
@@ -58,7 +63,8 @@ class Cancelling:
         Steps under way are left to end, chains among them: whoever checks the outcome is told that nothing was undone.
         """
         for step in (await self.store.read(lambda connection: chains.children(connection, row.id))).values():
-            if lifecycle.state_of(step) in (lifecycle.PENDING_APPROVAL, lifecycle.QUEUED):
+            waits = lifecycle.state_of(step) in (lifecycle.PENDING_APPROVAL, lifecycle.QUEUED)
+            if waits and not _undoes(step.id, row.id):
                 await self._cancel_alone(step.id, "its chain, whose workflow is gone", only_waiting=True)
         await self.states.outdate_cache(plan)
         return await self.states.change(
@@ -67,6 +73,6 @@ class Cancelling:
 
     async def cancel_below(self, chain_id: str, by: str, *, only_waiting: bool = False) -> None:
         for call_id in await self.store.read(lambda connection: chains.open_below(connection, chain_id)):
-            if "-undo" not in call_id.removeprefix(chain_id):
+            if not _undoes(call_id, chain_id):
                 with contextlib.suppress(TooLate):
                     await self._cancel_alone(call_id, by, only_waiting)

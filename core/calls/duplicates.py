@@ -8,6 +8,7 @@ from core.base.errors import InvalidRequest, KeyReused
 from core.base.vault import DIGEST_LENGTH, Vault
 from core.calls import lifecycle
 from core.calls.route_matching import destinations, named_headers
+from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
 from core.catalog.chains import Chain
 from core.catalog.live import LiveCatalog
@@ -29,15 +30,17 @@ class Duplicates:
         self._join_window_s = join_window_s
         self._just_delivered: set[str] = set()
 
-    def identify(self, row: CallRow, call: Call, key: str | None, inline: Chain | None = None) -> None:
-        """Give `row` the digests that a repeat of it would share."""
+    def identify(
+        self, row: CallRow, call: Call, key: str | None, inline: Chain | None = None, catalog: Catalog | None = None
+    ) -> None:
+        """Give `row` the digests that a repeat of it would share. `catalog` is the one that gave the call its hints."""
         if key is not None:
             if not 0 < len(key) <= MAX_KEY_LENGTH:
                 raise InvalidRequest(f"An idempotency key has 1 to {MAX_KEY_LENGTH} characters.")
             row.key_digest = self._vault.digest(row.tenant, row.caller, key)
             row.fingerprint = self._vault.digest(*_asked(call, inline))
         elif row.is_write and call.parent_id is None:
-            catalog, tools = self._live.current, tuple(tools_of(inline) or [call.tool])
+            catalog, tools = catalog or self._live.current, tuple(tools_of(inline) or [call.tool])
             routing = Routing(tools=tools, hints=call.hints, watched=tuple(named_headers(catalog)))
             row.routing = self._vault.seal(routing.model_dump_json().encode())
             # What was asked comes first, and alone unless conditions send the write elsewhere.

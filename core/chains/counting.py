@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from core.base.errors import InvalidArguments, InvalidChain
 from core.catalog.chains import MAX_ITEMS, Chain, Step
@@ -15,20 +15,32 @@ from core.messages.chain import MAX_CALLS
 _MOST_CHAINS = 1000
 
 
+class _Inner(NamedTuple):
+    """A chain that a step is sure to call."""
+
+    where: str
+    step: Step
+    scope: Scope
+    # Its input owes nothing to an earlier step.
+    input_is_known: bool
+
+
 def check_counts(chain: Chain, input: Any, configured: Mapping[str, Chain]) -> None:
     """Raises `InvalidChain`. A chain that is a step has limits of its own."""
     waiting = deque(_check_one("", chain, input, configured))
     for _ in range(_MOST_CHAINS):
         if not waiting:
             return
-        where, inner, scope, arguments = waiting.popleft()
-        # What it takes from earlier steps is not known yet, and so stands as missing.
-        waiting += _check_one(where, inner, scope.output(arguments), configured)
+        where, step, scope, input_is_known = waiting.popleft()
+        inner = configured[step.tool]
+        if input_is_known:
+            waiting += _check_one(where, inner, scope.output(step.arguments), configured)
+        else:
+            plain = inner.model_copy(update={"steps": tuple(it for it in inner.steps if it.condition is None)})
+            waiting += (it._replace(input_is_known=False) for it in _check_one(where, plain, None, configured))
 
 
-def _check_one(
-    where: str, chain: Chain, input: Any, configured: Mapping[str, Chain]
-) -> list[tuple[str, Chain, Scope, Any]]:
+def _check_one(where: str, chain: Chain, input: Any, configured: Mapping[str, Chain]) -> list[_Inner]:
     """Gives the chains that it is sure to call, and that could be too large."""
     try:
         # A step that is alone fails by itself before anything is sent.
@@ -36,12 +48,12 @@ def _check_one(
         check_total(chain, sure, {})
     except InvalidChain as refusal:
         raise InvalidChain(f"{where}{refusal.message}") from None
-    return [
-        (f"{where}Step {step.id}: ", configured[step.tool], scope, step.arguments)
-        for step in chain.steps
-        if step.on_error == "fail" and step.tool in configured and may_be_too_large(configured[step.tool], configured)
-        for scope in sure[step.id]
-    ]
+    found = []
+    for step in chain.steps:
+        if step.on_error == "fail" and step.tool in configured and may_be_too_large(configured[step.tool], configured):
+            known = not steps_in([step.arguments, items_template(step)])
+            found += [_Inner(f"{where}Step {step.id}: ", step, scope, known) for scope in sure[step.id]]
+    return found
 
 
 def may_be_too_large(chain: Chain, configured: Mapping[str, Chain]) -> bool:

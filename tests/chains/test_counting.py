@@ -44,6 +44,15 @@ def test_a_chain_that_is_too_large_is_found_however_deep_it_lies():
         counting.check_counts(configured["4"], {"go": True}, configured)
 
 
+@pytest.mark.parametrize("mode", [source("steps.look.mode"), source("item")])
+def test_what_an_inner_chain_gets_from_an_earlier_step_is_not_taken_for_missing(mode):
+    configured = {"inner": six_loops("input.mode != 'bulk'")}
+    calling = step("a", "inner", for_each=[source("steps.look.mode")], arguments={"mode": mode})
+    counting.check_counts(Chain(steps=[step("look", "look"), calling]), {}, configured)
+    with pytest.raises(InvalidChain):
+        counting.check_counts(Chain(steps=[step("a", "inner", arguments={"mode": "each"})]), {}, configured)
+
+
 def test_the_work_of_counting_does_not_grow_with_a_list_that_is_too_long(monkeypatch):
     filled, output = [], Scope.output
     monkeypatch.setattr(Scope, "output", lambda *given: filled.append(1) or output(*given))

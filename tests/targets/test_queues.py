@@ -1,7 +1,9 @@
 import asyncio
 import json
 import secrets
+from unittest import mock
 
+import aio_pika
 import pytest
 
 from agent_reach import NeverSent, OutcomeUnknown, Refused
@@ -110,6 +112,17 @@ async def test_a_channel_that_the_broker_closes_has_queued_nothing(direct, rabbi
     with pytest.raises(Refused) as refusal:
         await direct.send({"type": "amqp", "url": rabbitmq.url, "headers": headers}, {"exchange": name})
     assert said in refusal.value.detail and rabbitmq.messages(name) == []
+
+
+@pytest.mark.slow
+async def test_a_message_that_cannot_be_encoded_leaves_no_channel_open(direct, rabbitmq):
+    target = {"type": "amqp", "url": rabbitmq.url}
+    channels, opening = [], aio_pika.Connection.channel
+    with mock.patch.object(
+        aio_pika.Connection, "channel", lambda *a, **k: channels.append(opening(*a, **k)) or channels[-1]
+    ):
+        assert "Reply" not in [await heard(direct.send(target, {"exchange": "a(b)"})) for _ in range(3)]
+    assert [channel.is_closed for channel in channels] == [True] * 3
 
 
 @pytest.mark.slow

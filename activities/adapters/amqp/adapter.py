@@ -4,7 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aio_pika
 from aio_pika import exceptions
@@ -97,6 +97,9 @@ class AmqpAdapter(Adapter):
                 # Only once its message is answered: a late return would be taken for the next one's.
                 if isinstance(error, exceptions.DeliveryError):
                     broker.idle.append(channel)
+                elif not channel.is_closed:
+                    with suppress(Exception):
+                        await asyncio.wait_for(channel.close(), dispatch.connect_timeout_s)
                 raise _fault_of(error, delayed="x-delay" in message.headers) from None
             broker.idle.append(channel)
         return Reply({"message_id": message.id})

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
 
 import httpcore
@@ -83,11 +83,14 @@ class HttpLink(Link):
         """None if a stream ended without the reply."""
         reply = None
         try:
-            async with self._send(outgoing) as response:
+            async with AsyncExitStack() as connection:
+                response = await connection.enter_async_context(self._send(outgoing))
                 head = head_of(response)
                 if head.status >= 300:
                     with suppress(httpcore.NetworkError, httpcore.ProtocolError):
                         head = await read_answer(response, MAX_ERROR_BYTES)
+                    # Before asking after the session: with every connection held like this one, nobody could ask.
+                    await connection.aclose()
                     raise await self._fault(head, outgoing)
                 if request["method"] == "initialize":
                     self._session = head.headers.get("mcp-session-id", "")
@@ -122,9 +125,9 @@ class HttpLink(Link):
 
     async def _fault(self, answer: Answer, outgoing: Request) -> AdapterFault:
         status, message = answer.status, f"The target answered HTTP {answer.status}."
-        if self._session and status in _NO_SESSION and await self._session_answers(status):
-            self.broken = True
-            if status == 404:
+        if self._session and status in _NO_SESSION and (lost := await self._session_answers(status)) is not False:
+            self.broken |= bool(lost)
+            if lost and status == 404:
                 return NeverSent("The server has forgotten its session with the gateway.")
             return Refused(message, detail=answer.detail(), transient=True)
         if status == 401 and self._target.oauth2:
@@ -134,13 +137,16 @@ class HttpLink(Link):
             return TurnedAway(f"{message} Redirects are not followed: its `url` must be the final one.")
         return fault_of(answer, message)
 
-    async def _session_answers(self, status: int) -> bool:
-        """A session that has ended gives every request the same status. One that does not was speaking of the call."""
+    async def _session_answers(self, status: int) -> bool | None:
+        """A session that has ended gives every request the same status. One that does not was speaking of the call.
+
+        None if the question got no answer.
+        """
         with suppress(AdapterFault, MissingVariable):
             asking = await self._request("POST", self.message("tools/list", {}), {}, Variables())
             async with self._send(asking) as response:
                 return response.status == status
-        return False
+        return None
 
     async def _request(
         self, method: str, message: Message | None, extra: Mapping[str, str], variables: Variables
