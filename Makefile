@@ -3,9 +3,9 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet
-# pip compiles only what it copies. Where Python may not write bytecode itself, this saves a second at each start.
-COMPILE := $(BIN)/python -m compileall -q activities app core eval workflows sdk/agent_reach
+INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet --no-compile
+# On every core, which pip would not use. Libraries ship files that are not meant to compile, so failures are ignored.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib activities app core eval workflows sdk/agent_reach || true
 PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow bench lint install constraints

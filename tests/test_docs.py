@@ -35,6 +35,7 @@ def test_the_configuration_on_a_page_compiles(page, tmp_path):
     assert load_catalog(tmp_path).tools
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_start_a_gateway_that_its_program_calls(tmp_path):
     script = blocks("README.md", "sh")[1].split("\n", 1)[1]
     # The program runs in the same shell, so with the same key.

@@ -5,6 +5,8 @@ import pytest
 
 from tests.discovery.helpers import TOOLS, add_calls, ask, catalog_of, names
 
+pytestmark = pytest.mark.slow
+
 TWINS = TOOLS | {"rates_a": "Convert money between currencies.", "rates_b": "Convert money between currencies."}
 TASK = "convert 20 euros to yen"
 DAY = 86_400
@@ -49,7 +51,6 @@ async def test_health_never_lifts_an_irrelevant_tool(serve, store):
         assert (offered[0], "parcel_track" in offered) == ("weather_now", True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("favoured", ["rates_a", "rates_b"])
 @pytest.mark.parametrize("by", ["latency_p50", "priority", "historical_success_rate"])
 async def test_each_signal_can_be_given_the_say(serve, store, by, favoured):
@@ -76,7 +77,6 @@ async def test_calls_are_counted_once_and_only_if_they_say_something_of_the_tool
         assert discovery.records.by_tool == {"mail_send": (12, 3, 200)}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("errors", "calls"), [((2, 1, 2), 50), ((2, 2), 50), ((20, 20, 20), 49), ((3, 3, 3), 100)])
 async def test_a_tool_stays_unless_three_days_running_are_bad_and_busy(serve, store, events, errors, calls):
     await bad_days(store, "rates_a", errors, calls)
@@ -85,7 +85,6 @@ async def test_a_tool_stays_unless_three_days_running_are_bad_and_busy(serve, st
     assert events == []
 
 
-@pytest.mark.slow
 @both_stores
 async def test_an_unhealthy_tool_leaves_every_replica_with_one_notification(serve, store, events):
     catalog = catalog_of(TWINS)
@@ -102,7 +101,6 @@ async def test_an_unhealthy_tool_leaves_every_replica_with_one_notification(serv
     assert "rates_a" in await order(replicas[0], lenient)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("calls", "next", "last"), [(50, None, "tool.recovered"), (2, "retry", "tool.unhealthy")])
 async def test_probation_decides_whether_a_tool_stays(serve, store, events, calls, next, last):
     await bad_days(store, "rates_a")

@@ -6,7 +6,9 @@ from core.base.errors import NotFound
 from core.base.ids import new_id
 from tests.discovery.helpers import add_calls, ask, catalog_of, names
 
-pytestmark = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
+pytestmark = pytest.mark.parametrize(
+    "store", ["sqlite", pytest.param("postgres", marks=pytest.mark.slow)], indirect=True
+)
 SLANG = "do a zorblat for the blue folks"
 
 

@@ -19,6 +19,8 @@ from app.embedded.servers import embedded_servers
 from app.embedded.services import ServicesFile
 from core.base.errors import SetupError
 
+pytestmark = pytest.mark.slow
+
 HOST = """
 import asyncio, pathlib, sys
 from app.embedded.lock import hold_data_folder
@@ -75,7 +77,6 @@ async def marks(servers):
                 await asyncio.sleep(0.1)
 
 
-@pytest.mark.slow
 async def test_children_that_die_come_back_at_their_addresses_and_stop_with_the_gateway(tmp_path):
     async with embedded_servers(tmp_path, temporal=True, redis=True) as servers:
         await leave_marks(servers.temporal_addr, servers.redis_url)
@@ -92,7 +93,6 @@ async def test_children_that_die_come_back_at_their_addresses_and_stop_with_the_
     assert not any(map(alive, second))
 
 
-@pytest.mark.slow
 async def test_after_a_kill_the_next_start_ends_the_strays_and_has_the_data(tmp_path):
     with host(tmp_path) as first:
         with pytest.raises(SetupError, match=f"Another gateway .process {first.pid}"), hold_data_folder(tmp_path):

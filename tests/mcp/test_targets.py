@@ -15,6 +15,8 @@ from tests.support.backend import Answer
 from tests.support.reach import Reach
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.slow
+
 PRIVATE = [{"name": "private", "apply_to": ["*"], "mask_fields": ["phone"], "mask_rule": "139****1234"}]
 
 
@@ -78,7 +80,6 @@ async def test_the_text_of_a_tools_error_reaches_the_agent_masked(reach, script,
     assert through.is_error and "No order for phone: 139****5678" in text_of(through)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("does", "status"),
     [
@@ -110,7 +111,6 @@ def test_a_late_reply_settles_a_write_and_a_read_that_timed_out_is_cancelled(rea
     eventually(lambda: any(it["method"] == "notifications/cancelled" for it in script.read("notifications.jsonl")))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "where",
     [
@@ -199,7 +199,6 @@ def test_a_2026_server_gets_the_headers_that_it_asks_for(reach, script, backend)
     assert {name: headers[name] for name in expected} == expected
 
 
-@pytest.mark.slow
 def test_a_write_goes_once_to_an_http_server_that_restarted_and_lost_its_session(reach, tmp_path):
     server = SdkServer(tmp_path)
     with server:
@@ -246,7 +245,6 @@ def test_five_reloads_leave_no_stray_child_and_an_unrelated_one_restarts_nothing
     eventually(lambda: not processes_naming(script.folder))
 
 
-@pytest.mark.slow
 def test_a_child_gets_a_minimal_environment_and_does_not_outlive_a_killed_gateway(tmp_path, script):
     script.write([definition("read", does={"environment": True})])
     config = stubborn(script)
@@ -262,7 +260,6 @@ def test_a_child_gets_a_minimal_environment_and_does_not_outlive_a_killed_gatewa
         eventually(lambda: not processes_naming(script.folder))
 
 
-@pytest.mark.slow
 def test_a_reload_lets_a_write_finish_before_it_ends_the_server(reach, script):
     script.write([definition("write", does={"delay": 5})])
     reach.configure(by_hand({"name": "server", "command": script.command}, "write", timeout_ms=25_000))

@@ -28,6 +28,6 @@ def on_postgres(new_database, tmp_path_factory):
         yield gateway
 
 
-@pytest.fixture(params=DATABASES)
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def gateway(request):
     return request.getfixturevalue("reach" if request.param == "sqlite" else "on_postgres")

@@ -69,6 +69,7 @@ async def decrypted_history(gateway):
     return "".join(inputs), "".join(others)
 
 
+@pytest.mark.slow
 async def test_a_masked_number_and_a_targets_secret_are_found_nowhere(talkative, backend, tmp_path):
     (tmp_path / "token").write_text(FILE_TOKEN)
     headers = {"Authorization": "Bearer ${SHOP_TOKEN}", "X-Key": "${file:%s}" % (tmp_path / "token")}
@@ -137,6 +138,7 @@ def test_each_caller_gets_its_own_view_also_of_anothers_call(reach, backend, own
     assert reach.call("customer", key=dpo)["data"] == CUSTOMER
 
 
+@pytest.mark.slow
 def test_a_jwt_gives_tenant_roles_and_attributes(talkative, provider, backend):
     rule = {"if": 'user.risk_score > 0.7 or tenant != "shop"', "deny": True}
     tools = [tool("orders", f"{backend.url}/orders", permissions=["order:read"])]
@@ -150,6 +152,7 @@ def test_a_jwt_gives_tenant_roles_and_attributes(talkative, provider, backend):
     assert len(backend.hits()) == 1
 
 
+@pytest.mark.slow
 def test_a_jwt_cannot_pass_for_the_key_of_the_same_name(talkative, provider, backend):
     talkative.configure({"tools": [tool("orders", f"{backend.url}/orders")]})
     call = talkative.call("orders")

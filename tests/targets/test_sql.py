@@ -19,6 +19,8 @@ from core.catalog.kinds.sql import SqlOperation, SqlOptions, parse_statement
 from tests.support.waiting import eventually
 from tests.targets.relay import Relay
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = "with recursive n(i) as (select 1 union all select i + 1 from n)"
 READ = {"idempotency": "query_safe"}
 
