@@ -4,9 +4,10 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet --no-compile
-# On every core, which pip would not use. Libraries ship files that are not meant to compile, so failures are ignored.
-COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib activities app core eval workflows sdk/agent_reach || true
-PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+# On every core, which pip would not use, and without what never runs. A library's file that fails is compiled on use.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/(tests|mypyc?|pip|setuptools)/' \
+	.venv/lib activities app core eval workflows sdk/agent_reach || true
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow bench lint install constraints
 
@@ -14,10 +15,10 @@ demo: .venv/.runtime
 	$(BIN)/agent-reach demo $(ARGS)
 
 test: .venv/.dev
-	$(PYTEST) -m 'not slow' $(ARGS)
+	$(PYTEST) -n 3 -m 'not slow' $(ARGS)
 
 test-slow: .venv/.dev
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -n 4 -m slow $(ARGS)
 
 bench: .venv/.dev
 	$(BIN)/python -m bench.speed $(ARGS)

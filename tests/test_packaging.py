@@ -9,6 +9,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 PACKAGES = ["activities", "app", "core", "eval", "manifests", "workflows", "sdk/agent_reach"]
 
@@ -29,13 +31,11 @@ def contents(wheel):
     return {name for name in wheel.namelist() if ".dist-info/" not in name}
 
 
-@pytest.mark.slow
 def test_the_gateways_wheel_holds_every_file_of_its_packages_and_the_sdk(tmp_path):
     expected = sources(*PACKAGES)
     assert contents(wheel_of(ROOT, tmp_path)) == expected
 
 
-@pytest.mark.slow
 def test_the_clients_wheel_holds_the_sdk_alone_and_needs_only_httpx_and_pydantic(tmp_path):
     wheel = wheel_of(ROOT / "sdk", tmp_path)
     assert contents(wheel) == sources("sdk/agent_reach")

@@ -1,10 +1,13 @@
 import threading
 
+import pytest
+
 from tests.support.backend import Answer
 from tests.support.routes import NO_BREAKER, fresh
 from tests.support.waiting import eventually
 
 
+@pytest.mark.slow
 def test_a_task_that_is_taken_after_it_was_resolved_as_failed_is_recorded_and_told(reach, backend, inbox):
     task = {"name": "task", "description": "A task.", "target": "clerk", "timeout_ms": 1000}
     reach.configure(

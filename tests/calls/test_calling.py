@@ -183,6 +183,7 @@ def test_health_needs_no_key(reach):
     assert "/v1/calls" in reach.http.get("/openapi.json").json()["paths"]
 
 
+@pytest.mark.slow
 def test_the_command_line_calls_and_fails_with_the_call(reach, backend):
     backend.on("/refunds", {"id": "R1"}, Answer({"why": "already refunded"}, 409))
     done = reach.cli("call", "refund", "order_id=007", "amount:=5", "--json")

@@ -73,6 +73,7 @@ def test_each_item_is_undone_with_its_own_result(run, backend):
     assert sorted((hit.json["n"], hit.json["id"]) for hit in backend.hits("/unpay")) == [(1, "P1"), (2, "P2")]
 
 
+@pytest.mark.slow
 def test_an_overrun_budget_sends_no_later_step_and_still_undoes(run, backend):
     backend.on("/slow", Answer(delay=30))
     chain = run(
@@ -84,6 +85,7 @@ def test_an_overrun_budget_sends_no_later_step_and_still_undoes(run, backend):
     assert paths(backend) == ["pay", "slow", "unpay"]
 
 
+@pytest.mark.slow
 def test_a_spent_budget_stops_a_chain_that_would_go_on_past_errors(run, backend):
     backend.on("/slow", Answer(delay=30))
     chain = run(
@@ -136,6 +138,7 @@ def test_cancelling_awaits_the_write_in_flight_then_undoes_it(run, reach, backen
     assert paths(backend) == ["stock.reserve", "pay", "unpay", "stock.release"]
 
 
+@pytest.mark.slow
 def test_cancelling_withdraws_a_pending_approval(run, reach, backend):
     chain = run([step("pay", "pay", undo="unpay"), step("back", "refund", "pay")])
     reach.post(f"/v1/chains/{chain['chain_id']}/cancel").raise_for_status()
@@ -153,6 +156,7 @@ def test_a_key_that_is_revoked_halfway_sends_no_more(run, reach, backend):
     assert paths(backend) == ["pay"]
 
 
+@pytest.mark.slow
 def test_compensations_wait_out_a_burst_limit(run, backend):
     backend.on("/sms_send", NO)
     chain = run([step("each", "pay", for_each=[1, 2, 3, 4, 5], undo="unbook"), step("z", "sms_send", "each")])

@@ -108,6 +108,7 @@ async def test_a_call_takes_a_megabyte_of_arguments(reach, backend, same_history
     await same_history(work, 1_000_000)
 
 
+@pytest.mark.slow
 async def test_chains_within_chains_pass_on_a_large_input(reach, backend, same_history):
     def work(text):
         result = reach.call("outer", {"text": text})

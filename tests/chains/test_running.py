@@ -52,6 +52,7 @@ def test_a_condition_skips_its_step_and_one_that_cannot_be_evaluated_fails_it(ru
     assert "totl" in unclear["error"]["message"]
 
 
+@pytest.mark.slow
 def test_for_each_calls_once_for_each_item_and_gathers_the_results(run, backend):
     backend.on("/listing", {"items": [{"n": n} for n in range(14)]})
     backend.on("/pay", lambda hit: {"twice": hit.json["n"] * 2})

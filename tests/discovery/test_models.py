@@ -18,6 +18,8 @@ from core.discovery.model_loading import load_embedder
 from tests.discovery.helpers import TOOLS, ask, catalog_of, names
 from tests.support.backend import Answer
 
+pytestmark = pytest.mark.slow
+
 PATH = "/v1/embeddings"
 
 

@@ -18,6 +18,8 @@ from core.discovery.qdrant import ServerPoints
 from core.discovery.query import Query
 from tests.discovery.helpers import TOOLS, ask, catalog_of, names
 
+pytestmark = pytest.mark.slow
+
 MANY = TOOLS | {f"weather_{number}": f"Weather at station {number}." for number in range(100)}
 
 

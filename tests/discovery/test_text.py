@@ -75,6 +75,7 @@ def nested(inner):
     return arrays | st.dictionaries(st.sampled_from("abc"), inner).map(record)
 
 
+@pytest.mark.slow
 @quick
 @given(nested(nested(leaves) | leaves) | leaves)
 def test_the_example_call_fits_its_schema(field):

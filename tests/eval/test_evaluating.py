@@ -115,6 +115,7 @@ def test_a_model_that_cannot_be_loaded_fails_the_evaluation(folder):
     assert "no/such-model cannot be used" in str(run(folder, "--model", "no/such-model").exception)
 
 
+@pytest.mark.slow
 def test_the_example_shop_passes_its_own_tasks():
     assert scores(SHOP, "--check")["tasks"] > 100
 

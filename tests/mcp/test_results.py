@@ -60,6 +60,7 @@ def test_an_attachment_past_the_limit_is_left_out_whole_and_that_is_said():
     assert "left out" in reply.warnings[0]
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(st.lists(st.dictionaries(WORDS, JSON), max_size=3) | JSON, JSON, st.booleans())
 def test_whatever_a_server_sends_becomes_a_valid_answer(content, structured, is_error):

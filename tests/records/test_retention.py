@@ -18,6 +18,8 @@ from core.store.events import add_event
 from core.store.opening import open_store
 from tests.records.rows import DAY, call_at, column, get, id_at, put
 
+pytestmark = pytest.mark.slow
+
 NOW = time.time()
 
 
@@ -136,7 +138,6 @@ def test_a_batch_is_small_in_rows_and_in_bytes():
     assert [len(batch) for batch in retention.batches([*small, *large, *small[:3]])] == [100, 100, 50, 1, 1, 3]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("rebuilt_up_to", "scraps"), [(retention.MAX_REBUILT_BYTES, 0), (0, 0.001)])
 async def test_removed_bytes_are_gone_from_the_file_and_its_log(tmp_path, monkeypatch, rebuilt_up_to, scraps):
     """A file too large to rebuild may keep scraps of rows that moved."""

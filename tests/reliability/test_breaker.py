@@ -44,6 +44,7 @@ def test_callers_own_mistakes_do_not_open_it(reach, backend):
     assert [pay(reach, status)["status"] for status in (400, 404, 422, 200)] == ["failed"] * 3 + ["succeeded"]
 
 
+@pytest.mark.slow
 def test_a_caller_in_a_hurry_does_not_open_it_for_everyone(reach, backend, release):
     serve(reach, backend, consecutive_failures=2, open_s=60)
     backend.on("/pay", Answer(until=release))

@@ -150,6 +150,7 @@ def test_an_unknown_outcome_is_joined_until_an_admin_resolves_it(reach, backend,
     assert (reach.call("refund", order)["data"], len(backend.hits())) == ({"id": hits}, hits)
 
 
+@pytest.mark.slow
 def test_a_write_cancelled_between_attempts_never_runs(reach, backend, order):
     backend.stop()
     call = reach.call("refund", order, wait_ms=0)
@@ -181,6 +182,7 @@ def test_cancelling_a_read_ends_its_retries(reach, backend, release):
     assert (reach.ended(call)["status"], len(backend.hits())) == ("cancelled", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["cancel", "send"])
 async def test_of_a_cancel_and_a_send_exactly_one_wins(reach, backend, release, first):
     """Both find the call open and unsent, and then wait for the store, which takes them in the order they came."""
@@ -219,6 +221,7 @@ async def test_of_a_cancel_and_a_send_exactly_one_wins(reach, backend, release, 
     pytest.fail(f"the {first} never won")
 
 
+@pytest.mark.slow
 def test_of_writes_that_are_cancelled_at_any_moment_only_those_that_succeed_arrive(reach, backend, order):
     def race(n):
         call = reach.call("refund", {**order, "n": n}, wait_ms=0)

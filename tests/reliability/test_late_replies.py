@@ -72,6 +72,7 @@ def test_a_refusal_overturns_a_person_who_said_succeeded(reach, other, answer_la
     assert len(eventually(lambda: delivered(other, result))) == announced(reach, result) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("said", "status"), [("succeeded", 200), ("failed", 422)])
 def test_a_reply_that_agrees_with_the_person_is_recorded_and_alarms_nobody(reach, answer_late, said, status):
     result = answer_late(said, status)

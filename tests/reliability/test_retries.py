@@ -58,6 +58,7 @@ def test_the_budget_caps_a_longer_attempt(reach, backend, serve, release, idempo
     assert len(backend.hits()) == 1
 
 
+@pytest.mark.slow
 def test_waiting_for_a_person_is_outside_the_budget(reach, backend):
     policy = {"policies": [{"name": "ask", "requires_approval": True}]}
     reach.configure([targets(a=backend), routed("work", "a", idempotency="none", budget_ms=3000), policy])
@@ -114,6 +115,7 @@ def test_a_callers_own_mistake_is_never_tried_again(reach, backend, serve, idemp
     assert result["error"]["detail"] == {"why": "no such order"}
 
 
+@pytest.mark.slow
 def test_a_keyed_write_keeps_its_key_and_the_target_that_may_have_it(reach, backend, other):
     work = routed("work", "a", "b", idempotency="idempotency_key", idempotency_header="X-Once", strategy="failover")
     reach.configure([targets(a=backend, b=other), work])
@@ -140,6 +142,7 @@ def test_a_keyed_write_that_is_refused_after_a_lost_reply_is_unknown(reach, back
     assert (reach.call("work", fresh())["status"], len(backend.hits())) == ("outcome_unknown", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idempotency", ["idempotency_key", "none"])
 def test_a_write_that_never_left_goes_to_another_target(reach, backend, other, idempotency):
     reach.configure(

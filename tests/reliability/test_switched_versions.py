@@ -25,6 +25,7 @@ def switch(reach, *, enabled):
     reach.post("/v1/switches", body, key=reach.admin_key).raise_for_status()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("idempotency", "status"), [("query_safe", "failed"), ("idempotency_key", "outcome_unknown")])
 def test_a_switch_stops_the_retries_of_another_version(reach, backend, release, serve, idempotency, status):
     serve(idempotency=idempotency, timeout_ms=25_000)

@@ -124,6 +124,7 @@ def test_a_read_that_a_write_overtakes_is_not_cached(reach, backend, offer):
     assert (reach.ended(slow)["data"], reach.call("stock")["data"]) == ({"qty": 4}, {"qty": 3})
 
 
+@pytest.mark.slow
 def test_a_failed_read_gets_the_last_good_result_with_its_age_also_behind_an_open_breaker(reach, backend, offer):
     offer(cache={"stale_s": 600}, breaker={"consecutive_failures": 2, "open_s": 600})
     backend.on("/stock", {"qty": 4}, DOWN)

@@ -129,6 +129,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(JSON, st.integers(512, 3000))
 def test_a_cut_fits_keeps_its_kind_and_is_never_silent(value, room):

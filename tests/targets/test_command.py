@@ -171,6 +171,7 @@ async def test_only_a_program_that_did_not_start_is_never_sent(direct, tmp_path)
     assert ledger.read_text() == "paid\n"
 
 
+@pytest.mark.slow
 def test_a_timeout_ends_the_whole_process_group(reach, tmp_path):
     (tmp_path / "hang.sh").write_text("trap '' TERM; sleep 600 & echo [$$, $!] > pids; wait\n")
     tool = {"name": "hang", "description": "Hang.", "type": "command", "cwd": str(tmp_path), "timeout_ms": 3000}

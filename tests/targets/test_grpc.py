@@ -80,6 +80,7 @@ async def test_a_descriptor_set_stands_in_for_reflection(direct, tmp_path):
         assert (await direct.send({**target, "url": f"127.0.0.1:{server.port}"}, ADD, NOTE)).data == NOTE
 
 
+@pytest.mark.slow
 async def test_a_server_that_hangs_up_before_a_busy_gateway_has_asked_is_still_understood():
     async def hold_the_loop():
         while True:
