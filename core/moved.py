@@ -165,12 +165,15 @@ def _add_old_names(module: ModuleType, old_module: str) -> None:
 
     class WithOldNames(type(module)):  # type: ignore[misc]
         def __getattr__(self, name: str) -> Any:
+            # Two old paths may lead to one module.
+            earlier = getattr(super(), "__getattr__", None)
             if name == "__all__":
                 own = (name for name in vars(import_module(rest) if rest else self) if not name.startswith("_"))
-                return [*own, *(old.partition(":")[2] for old in MOVED if old.startswith(f"{old_module}:"))]
+                moved = (old.partition(":")[2] for old in MOVED if old.startswith(f"{old_module}:"))
+                return [*own, *moved, *(earlier(name) if earlier else ())]
             if home := home_of(name):
                 return getattr(*home)
-            if earlier := getattr(super(), "__getattr__", None):
+            if earlier:
                 return earlier(name)
             raise AttributeError(f"module {old_module!r} has no attribute {name!r}")
 

@@ -60,6 +60,7 @@ def test_the_gateway_uses_none_of_its_old_import_paths():
 
 def test_a_star_import_of_an_old_path_gives_its_moved_names_too():
     names = {}
+    import_module("core.admission")
     exec("from core.calls import *\nfrom core.plans import *\nfrom core.store.calls import *", names)
     assert {"Call", "CallRequest", "Ending", "Plan", "claim_send", "find"} <= names.keys()
 
