@@ -38,13 +38,20 @@ class ChainWorkflow(Wakeable):
         self._deadline = gate.until
         await asyncio.gather(*(self._step(index, needs) for index, needs in enumerate(plan.needs)))
         self._stop = self._stop or (await bookkeeping("check_cancelled", plan.id, StepStart)).stop
-        if self._stop:
-            for slot in reversed(self._ended_calls):
-                if slot.step in plan.compensated:
-                    start = await self._start(slot, undo=True)
-                    if start.admitted:
-                        await run_child(start.admitted)
-        return await bookkeeping("end_chain", ChainEnd(chain_id=plan.id, stop=self._stop), Status)
+        end = ChainEnd(chain_id=plan.id, stop=self._stop, may_undo_more=True)
+        await self._undo(plan)
+        if (status := await bookkeeping("end_chain", end, Status)) != Status.RUNNING:
+            return status
+        # A step that was in doubt when its turn came has been heard to succeed since.
+        await self._undo(plan)
+        return await bookkeeping("end_chain", end.model_copy(update={"may_undo_more": False}), Status)
+
+    async def _undo(self, plan: PlanSummary) -> None:
+        for slot in reversed(self._ended_calls) if self._stop else ():
+            if slot.step in plan.compensated:
+                start = await self._start(slot, undo=True)
+                if start.admitted:
+                    await run_child(start.admitted)
 
     async def _step(self, index: int, needs: tuple[int, ...]) -> None:
         await workflow.wait_condition(lambda: self._ended_steps.issuperset(needs))

@@ -73,6 +73,8 @@ class ChainData:
             return await self.states.status(end.chain_id)
         children = await self.store.read(lambda connection: chains.children(connection, plan.id))
         run = Run(await self.states.row(plan.id), children)
+        if end.stop and end.may_undo_more and run.chain.is_open and run.left_to_undo():
+            return Status.RUNNING
         outcome = _failure(run, end.stop) if end.stop else await self._success(plan, run)
 
         def close(connection: Connection, row: CallRow) -> CallRow:
@@ -127,7 +129,7 @@ def _failure(run: Run, stop: Stop) -> Outcome:
     for heading, names in (("Undone", undone), ("Not undone", not_undone), ("A person must check", unknown)):
         if names:
             told.append(f"{heading}: {', '.join(names)}.")
-    needs_human = bool(unknown) or any(run.row(slot, undo=True) for slot in standing)
+    needs_human = bool(unknown or run.left_to_undo()) or any(run.row(slot, undo=True) for slot in standing)
     update: dict[str, object] = {"message": " ".join(told)}
     # Running it again would repeat the writes that stand.
     if needs_human or not_undone:

@@ -87,6 +87,14 @@ class Run:
             if _took_effect(row) and not (undo and undo.status == Status.SUCCEEDED)
         ]
 
+    def left_to_undo(self) -> list[Slot]:
+        """The calls that succeeded and have a compensation, which has not been asked for."""
+        return [
+            slot
+            for slot, row, undo in self.made()
+            if row.status == Status.SUCCEEDED and undo is None and self.outline.steps[slot.step].compensate
+        ]
+
     def unknown(self) -> list[str]:
         return [self.label(slot) for slot, row, _ in self.made() if row.answer().needs_human_confirmation]
 

@@ -48,3 +48,5 @@ class StepStart(Message):
 class ChainEnd(Message):
     chain_id: str
     stop: Stop | None = None
+    # The answer may be `running`: there is more to undo, and the chain has not ended.
+    may_undo_more: bool = False
