@@ -34,6 +34,7 @@ class Tool(Frozen):
     input_schema: dict[str, Any] = Field(
         default={"type": "object"}, description="The arguments: JSON Schema, or the short form."
     )
+    repair_arguments: bool = Field(default=True, description="Repair slips, such as a number sent as text.")
     output_schema: dict[str, Any] | None = Field(default=None, description="The result, for readers. Not enforced.")
     action: Action = Field(default="invoke_tool", description="The kind of work, for rules and records.")
     idempotency: Idempotency = Field(
@@ -56,6 +57,7 @@ class Tool(Frozen):
     examples: tuple[str, ...] = Field(default=(), description="Tasks that this tool fits, in users' words.")
     priority: float = Field(default=0, ge=-1, le=1, description="Decides between tools of like relevance.")
     fields_preserved: tuple[str, ...] = Field(default=(), description="Keep only these paths of the result.")
+    reply_headers: tuple[str, ...] = Field(default=(), description="Further HTTP headers to show in the result.")
     compress: Compression | None = Field(default=None, description="Shorten long text in the result.")
     max_result_bytes: int = Field(
         default=65_536, ge=512, le=524_288, description="A larger result is cut, and read on in pages."

@@ -28,6 +28,7 @@ class PlannedTool(Message):
     timeout_ms: int | None = None
     sla_p95_ms: int | None = None
     budget_ms: int = 30_000
+    reply_headers: tuple[str, ...] = ()
     cache: PlannedCache | None = None
     invalidates: tuple[str, ...] = ()
     fallback: str | None = None
