@@ -34,6 +34,7 @@ class CallRequest(RequestContext):
     tool: Label
     arguments: dict[str, Any] = {}
     action: Action | None = Field(default=None, description="The tool's own action, or `invoke_tool`.")
+    select: str | None = Field(default=None, max_length=2000, description="JMESPath over the result's data.")
 
 
 class ChainRequest(RequestContext):
