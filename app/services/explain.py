@@ -235,7 +235,7 @@ def _rules(tool: Tool, asked: _Question) -> list[Finding]:
 
 
 def _finding(name: str, effects: tuple[str, ...], guarded: Policy | Rule, tool: Tool, asked: _Question) -> Finding:
-    verdict = CallFacts(asked.call.subject, tool, asked.call.arguments).judge(guarded)
+    verdict = CallFacts(asked.call.subject, tool, asked.call.arguments).judge(guarded, granting=effects == ("allow",))
     applies, why = verdict.holds, ""
     if applies is None:
         if not asked.has_arguments and "arguments" in compile_condition(guarded.condition or "").roots:

@@ -21,7 +21,7 @@ _EXPECTED = {"model_type": "a mapping of keys", "dict_type": "a mapping of keys"
 
 @cache
 def keys_of(model: type[BaseModel]) -> frozenset[str]:
-    return frozenset(field.alias or name for name, field in model.model_fields.items())
+    return frozenset(field.alias or name for name, field in model.model_fields.items() if not field.exclude)
 
 
 def unknown_key(key: str, known: Iterable[str]) -> str:

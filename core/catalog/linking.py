@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from core.catalog.acts import CHAIN, PYTHON, act_of, deletes, with_acts
 from core.catalog.adapter_files import folded
 from core.catalog.building import build
 from core.catalog.bundle import AdapterFile
@@ -46,6 +47,8 @@ class Linker:
         for name in self.declared["tools"]:
             if name not in self.declared["chains"]:
                 self._link_route(name, python.get(name))
+            elif name in self.tools:
+                self.tools[name] = with_acts(self.tools[name], [CHAIN])
         for name, tool in self.tools.items():
             if tool.action == "submit_task" and "budget_ms" not in tool.model_fields_set:
                 self.tools[name] = tool.model_copy(update={"budget_ms": TASK_BUDGET_MS})
@@ -80,6 +83,8 @@ class Linker:
             if python or tool is None or tool.state == "retired":
                 legs: tuple[Leg, ...] = (Leg(target=self._python_target(name)),) if python else ()
                 self.routes[name] = Route(legs=legs, python=python, code=code)
+                if tool and python:
+                    self.tools[name] = with_acts(tool, [PYTHON])
             elif name not in self.declared["unsure"] and self.complete:
                 message = f"nothing serves '{name}': give it an 'endpoint', 'routes' or a Python adapter"
                 self.findings.error(place, message)
@@ -99,10 +104,19 @@ class Linker:
             self.findings.warn(declared.place.at("routes"), message)
         legs = tuple(leg for leg, _ in pairs)
         self.routes[name] = Route(strategy=entry.strategy, legs=legs, python=python, code=code)
-        if tool and not python:
+        if tool is None:
+            return
+        if not python:
             operations = [operation for _, operation in pairs]
             self._check_placeholders(tool, operations, place)
-            self.tools[name] = _with_defaults(tool, operations)
+            tool = _with_defaults(tool, operations)
+        self.tools[name] = with_acts(tool, (act_of(leg.target.type, it, python=python) for leg, it in pairs))
+        self.check_destructive(tool, place)
+
+    def check_destructive(self, written: Tool, place: Place) -> None:
+        if "destructive" in written.model_fields_set and not written.destructive and deletes(self.tools[written.name]):
+            message = "destructive: false has no effect on an HTTP DELETE; leave the tool out of the rule or policy"
+            self.findings.warn(place.at("destructive"), message)
 
     def _python_target(self, name: str) -> Target:
         target = Target(name=name, type="python")

@@ -53,7 +53,7 @@ def _table(title: str, first: str, rows: list[str]) -> list[str]:
 
 def _rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
     for name, field in model.model_fields.items():
-        if (model, name) == (Target, "options"):
+        if (model, name) == (Target, "options") or field.exclude:
             continue
         key = prefix + (field.alias or name)
         yield _row(key, field)

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from core.base.model import Frozen
+from core.messages.tool import Act, attempt_timeout_ms
 from core.messages.tool import Action as Action
 from core.messages.tool import Idempotency as Idempotency
-from core.messages.tool import attempt_timeout_ms
 
 MAX_BUDGET_MS = 7 * 86_400_000
 
@@ -40,6 +40,10 @@ class Tool(Frozen):
     idempotency: Idempotency = Field(
         default="none", description="Whether it is safe to repeat. GET and HEAD default to `query_safe`."
     )
+    destructive: bool = Field(
+        default=False,
+        description="It deletes or overwrites, for rules. Always true of HTTP DELETE, and by default of an MCP write.",
+    )
     idempotency_header: str = Field(default="Idempotency-Key", description="Carries the call's key to the target.")
     timeout_ms: int | None = Field(default=None, gt=0, le=3_600_000, description="The limit for each attempt.")
     sla_p95_ms: int | None = Field(
@@ -70,10 +74,17 @@ class Tool(Frozen):
     state: Literal["active", "deprecated", "retired"] = Field(default="active", description="Its place in life.")
     sunset: date | None = Field(default=None, description="When a deprecated tool is due to be retired.")
     successor: str | None = Field(default=None, description="The tool to use instead.")
+    # The compiler works out the excluded fields: they are no keys of a file.
+    # One for each way in which its legs differ, and none if nothing is known of the tool.
+    acts: tuple[Act, ...] = Field(default=(Act(),), exclude=True)
 
     @property
     def is_read(self) -> bool:
         return self.idempotency == "query_safe"
+
+    @property
+    def read_only(self) -> bool:
+        return self.is_read and not self.destructive
 
     @property
     def attempt_timeout_ms(self) -> int:

@@ -19,6 +19,14 @@ class PlannedCache(Message):
     stale_s: float = 0
 
 
+class Act(Message):
+    """What a tool does at one leg of its route. Only an HTTP operation has a method and a path."""
+
+    target_type: str = ""
+    method: str = ""
+    path: str = ""
+
+
 class PlannedTool(Message):
     name: str
     version: str = "1"
@@ -37,6 +45,8 @@ class PlannedTool(Message):
     category: str = ""
     tags: tuple[str, ...] = ()
     owner: str = ""
+    destructive: bool = False
+    acts: tuple[Act, ...] = ()
 
     @property
     def is_read(self) -> bool:

@@ -131,7 +131,7 @@ def _grant(rules: list[tuple[int, Rule]], facts: CallFacts, subject: Subject, to
     undecided = ""
     for number, rule in rules:
         if rule.allow and matcher(rule.allow)(tool.name):
-            verdict = facts.judge(rule)
+            verdict = facts.judge(rule, granting=True)
             if verdict.holds:
                 return Decision(True, f"{rule_label(rule, number)} allows it.")
             if verdict.holds is None:

@@ -6,10 +6,10 @@ hides what the other side says.
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import rule_engine
@@ -22,7 +22,10 @@ ROOTS = ("user", "caller", "tenant", "tool", "action", "arguments", "time")
 ATTRIBUTES = {
     "caller": ("id", "name", "tenant", "roles", "permissions"),
     "tenant": ("id", "name"),
-    "tool": ("name", "category", "tags", "action", "idempotency", "permissions", "owner", "version", "state"),
+    "tool": (
+        *("name", "category", "tags", "action", "idempotency", "permissions", "owner", "version", "state"),
+        *("method", "path", "target_type", "read_only", "destructive"),
+    ),
     "time": ("hour", "minute", "clock", "weekday", "day", "month", "date"),
 }
 # Stands among a test's paths when it reads `$now`, `$today` or `$random`.
@@ -111,6 +114,14 @@ class Condition:
                 _check_name(path[1], ATTRIBUTES[path[0]], f"{path[0]}.")
         self.clauses.append(Clause(expression, frozenset(paths), frozenset(path[0] for path in paths)))
         return self.clauses[-1]
+
+
+def any_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return reduce(_either, verdicts, FALSE)
+
+
+def all_of(verdicts: Iterable[Verdict]) -> Verdict:
+    return reduce(_both, verdicts, TRUE)
 
 
 def _both(left: Verdict, right: Verdict) -> Verdict:

@@ -8,9 +8,12 @@ from zoneinfo import ZoneInfo
 from core.auth.identity import Subject
 from core.catalog.policies import Policy, Rule
 from core.catalog.tools import Tool
-from core.policy.conditions import ATTRIBUTES, TRUE, Named, Verdict, compile_condition
+from core.messages.tool import Act
+from core.policy.conditions import ATTRIBUTES, TRUE, Named, Verdict, all_of, any_of, compile_condition
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_OF_ACT = frozenset(Act.model_fields)
+_OF_ANY_TOOL = tuple(name for name in ATTRIBUTES["tool"] if name not in {*_OF_ACT, "read_only", "destructive"})
 
 
 def now() -> datetime:
@@ -30,8 +33,16 @@ def subject_facts(subject: Subject) -> dict[str, Any]:
     }
 
 
-def tool_facts(tool: Tool) -> dict[str, Any]:
-    return {"tool": Named({name: getattr(tool, name) for name in ATTRIBUTES["tool"]}), "action": tool.action}
+def tool_fact(tool: Tool, act: Act, name: str) -> Any:
+    return getattr(act if name in _OF_ACT else tool, name)
+
+
+def tool_facts(tool: Tool, act: Act | None = None) -> dict[str, Any]:
+    """At one of its acts, by default the first. Without any, what it does is missing, so restrictions apply."""
+    named = Named({name: getattr(tool, name) for name in _OF_ANY_TOOL})
+    if tool.acts:
+        named.update(vars(act or tool.acts[0]), read_only=tool.read_only, destructive=tool.destructive)
+    return {"tool": named, "action": tool.action}
 
 
 def time_facts(zone: str) -> dict[str, Any]:
@@ -56,7 +67,8 @@ class CallFacts:
         self._subject, self._tool, self._arguments = subject, tool, arguments
         self._values: dict[str, Any] = {}
 
-    def judge(self, guarded: Policy | Rule) -> Verdict:
+    def judge(self, guarded: Policy | Rule, *, granting: bool = False) -> Verdict:
+        """Any leg may serve the call, so a restriction need hold for only one, and a grant must hold for all."""
         if guarded.condition is None:
             return TRUE
         if not self._values:
@@ -64,4 +76,7 @@ class CallFacts:
         condition = compile_condition(guarded.condition)
         if "time" in condition.roots:
             self._values |= time_facts(guarded.timezone)
-        return condition.evaluate(self._values)
+        if len(self._tool.acts) < 2:
+            return condition.evaluate(self._values)
+        verdicts = (condition.evaluate(self._values | tool_facts(self._tool, act)) for act in self._tool.acts)
+        return all_of(verdicts) if granting else any_of(verdicts)

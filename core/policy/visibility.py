@@ -6,7 +6,7 @@ request. Requests that agree on the latter share an answer, so a request costs t
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from core.auth.identity import Subject
 from core.catalog.catalog import Catalog
 from core.catalog.policies import Rule
 from core.policy.conditions import ATTRIBUTES, VOLATILE, Clause, Path, compile_condition
-from core.policy.facts import subject_facts, time_facts, tool_facts
+from core.policy.facts import subject_facts, time_facts, tool_fact, tool_facts
 from core.policy.patterns import matcher
 
 # In this order, `and` is the least of two values and `or` the greatest.
@@ -25,7 +25,7 @@ _LEVELS = {False: _NO, None: _UNKNOWN, True: _YES}
 _TOOL_ROOTS = frozenset({"tool", "action"})
 _MAX_REQUESTS, _MAX_ANSWERS = 4096, 64
 
-# The least and the most that a condition can come to once the arguments are known: numbers, or one for each tool.
+# The least and the most that a condition can come to once the arguments are known: numbers, or one for each act.
 Span = tuple[Any, Any]
 T = TypeVar("T")
 
@@ -34,9 +34,11 @@ class Visibility:
     def __init__(self, catalog: Catalog) -> None:
         self._tools = [tool for tool in catalog.tools.values() if tool.state != "retired"]
         self._names = [tool.name for tool in self._tools]
+        self._acts = [(tool, act) for tool in self._tools for act in tool.acts]
+        self._first_acts = np.cumsum([0, *(len(tool.acts) for tool in self._tools)])[:-1]
         self._rules = catalog.routing.rules
         self._named = [(self._matching(rule.allow), self._matching(rule.deny)) for rule in self._rules]
-        self._needs, self._need_of = self._group(lambda index: self._tools[index].permissions)
+        self._needs, self._need_of = _group(tool.permissions for tool in self._tools)
         self._groups: dict[Clause, tuple[list[int], NDArray[np.intp]]] = {}
         self._fixed: dict[Clause, NDArray[np.int8]] = {}
         self._varying = [
@@ -72,9 +74,12 @@ class Visibility:
         denied = np.fromiter(map(off.__contains__, self._names), dtype=bool, count=len(self._names))
         for rule, (grants, refuses) in zip(self._rules, self._named, strict=True):
             least, most = self._span(rule, _timed(facts, rule))
-            allowed |= grants & (most == _YES)
-            denied |= refuses & (least != _NO)
+            allowed |= grants & (self._by_tool(np.minimum, most) == _YES)
+            denied |= refuses & (self._by_tool(np.maximum, least) != _NO)
         return np.packbits(allowed & ~denied).tobytes()
+
+    def _by_tool(self, combine: np.ufunc, levels: Any) -> Any:
+        return combine.reduceat(levels, self._first_acts) if np.ndim(levels) else levels
 
     def _unpack(self, bits: bytes) -> frozenset[str]:
         shown = np.flatnonzero(np.unpackbits(np.frombuffer(bits, dtype=np.uint8)))
@@ -104,25 +109,26 @@ class Visibility:
         if clause not in self._groups:
             paths = [path for path in clause.paths if path[0] in _TOOL_ROOTS]
             fields = [_tool_field(path) for path in paths]
-            self._groups[clause] = self._group(lambda i: tuple(getattr(self._tools[i], name) for name in fields))
+            self._groups[clause] = _group(tuple(tool_fact(*act, name) for name in fields) for act in self._acts)
         samples, group_of = self._groups[clause]
-        verdicts = (clause.evaluate({**facts, **tool_facts(self._tools[index])}) for index in samples)
+        verdicts = (clause.evaluate({**facts, **tool_facts(*self._acts[index])}) for index in samples)
         levels = np.array([_LEVELS[verdict.holds] for verdict in verdicts], dtype=np.int8)[group_of]
         if clause.roots <= _TOOL_ROOTS:
             self._fixed[clause] = levels
         return levels
 
-    def _group(self, trait: Callable[[int], Hashable]) -> tuple[list[int], NDArray[np.intp]]:
-        """One tool for each distinct trait, and each tool's place among those."""
-        first: dict[Hashable, int] = {}
-        leaders = [first.setdefault(trait(index), index) for index in range(len(self._tools))]
-        samples = list(first.values())
-        return samples, np.searchsorted(samples, leaders)
-
     def _matching(self, patterns: tuple[str, ...]) -> NDArray[np.bool_]:
         if not patterns or "*" in patterns:
             return np.full(len(self._names), bool(patterns))
         return np.fromiter(map(matcher(patterns), self._names), dtype=bool, count=len(self._names))
+
+
+def _group(traits: Iterable[Hashable]) -> tuple[list[int], NDArray[np.intp]]:
+    """The index of one sample of each distinct trait, and each trait's place among those."""
+    first: dict[Hashable, int] = {}
+    leaders = [first.setdefault(trait, index) for index, trait in enumerate(traits)]
+    samples = list(first.values())
+    return samples, np.searchsorted(samples, leaders)
 
 
 def _tool_field(path: Path) -> str:

@@ -209,7 +209,7 @@ def test_thousands_of_tools_compile_and_an_edit_reuses_the_other_files():
     many = "tools:\n" + "".join(f'  - {{name: t{n}, endpoint: "http://h/{n}", method: PUT}}\n' for n in range(4000))
     before, after = (compiled(text, **{"many.yaml": many}).require() for text in (SPLIT, COMPACT))
     assert len(after.tools) == 4001
-    assert after.tools["t7"] is before.tools["t7"]
+    assert after.tools["t7"].input_schema is before.tools["t7"].input_schema
 
 
 def test_an_entry_that_only_moved_is_reported_at_its_new_line():

@@ -11,7 +11,7 @@ from activities.adapters.mcp.adapter import McpAdapter
 from activities.adapters.mcp.server import Offered
 from core.base.errors import InvalidConfiguration, SetupError
 from core.catalog.entries import TARGET_KEYS
-from core.catalog.kinds.mcp import is_read_only
+from core.catalog.kinds.mcp import is_destructive, is_read_only
 from core.catalog.targets import Target
 from core.catalog.writer import Document, fault_in
 
@@ -56,6 +56,7 @@ def draft_tools(offered: dict[str, Offered], *, target: str, prefix: str, permis
             "input_schema": {"type": "object", **_without_headers(schema if isinstance(schema, dict) else {})},
             **({"output_schema": output} if isinstance(output, dict) and isinstance(output.get("type"), str) else {}),
             "idempotency": "query_safe" if is_read_only(definition) else "none",
+            **({} if is_read_only(definition) else {"destructive": is_destructive(definition)}),
             "timeout_ms": TIMEOUT_MS,
             "category": target,
             **({"permissions": permissions} if permissions else {}),

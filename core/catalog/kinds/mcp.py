@@ -56,4 +56,10 @@ def is_read_only(definition: Mapping[str, Any]) -> bool:
     return isinstance(hints, dict) and hints.get("readOnlyHint") is True
 
 
+def is_destructive(definition: Mapping[str, Any]) -> bool:
+    """In MCP the hint is true by default, and means nothing for a tool that is read-only."""
+    hints = definition.get("annotations")
+    return not is_read_only(definition) and not (isinstance(hints, dict) and hints.get("destructiveHint") is False)
+
+
 KIND = Kind(McpOperation, "activities.adapters.mcp.adapter:McpAdapter", McpOptions, needs_url=False)
