@@ -21,15 +21,15 @@ _BROKE_OFF = (
 )
 
 
-async def bridge(url: str, api_key: str, *, list_all: bool) -> None:
+async def bridge(url: str, api_key: str, *, list_all: bool, wait_ms: int | None = None) -> None:
     if not (api_key.isascii() and api_key.isprintable()):
         raise SetupError("The API key holds characters that no key has.")
     headers = {"Authorization": f"Bearer {api_key}", "Accept": "application/json, text/event-stream"}
     async with httpx.AsyncClient(headers=headers, timeout=httpx.Timeout(None, connect=_CONNECT_S)) as http:
-        await Bridge(http, _endpoint(url, list_all)).run()
+        await Bridge(http, _endpoint(url, list_all, wait_ms)).run()
 
 
-def _endpoint(url: str, list_all: bool) -> httpx.URL:
+def _endpoint(url: str, list_all: bool, wait_ms: int | None) -> httpx.URL:
     try:
         base = httpx.URL(url.strip())
     except httpx.InvalidURL:
@@ -37,6 +37,8 @@ def _endpoint(url: str, list_all: bool) -> httpx.URL:
     if base.scheme not in ("http", "https") or not base.host:
         raise SetupError("--url should be like http://HOST:PORT.")
     endpoint = base.copy_with(path=f"{base.path.rstrip('/').removesuffix('/mcp')}/mcp")
+    if wait_ms is not None:
+        endpoint = endpoint.copy_set_param("wait_ms", wait_ms)
     return endpoint.copy_set_param("tools", "all") if list_all else endpoint
 
 

@@ -1,5 +1,7 @@
 """`tools/list` and `tools/call`, on the same services as REST."""
 
+import asyncio
+import time
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -10,14 +12,15 @@ from mcp.server.context import ServerRequestContext
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
-from agent_reach import Status
+from agent_reach import Result, Status
 from app.mcp import builtin_tools, results
+from app.mcp.address import lists_all, longest_wait_ms
 from app.mcp.listing import own_name, page_of
 from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.tools import Tools
 from core.auth.identity import Caller
-from core.base.errors import InvalidRequest, ReachError, describe
+from core.base.errors import InvalidRequest, ReachError, Unavailable, describe
 from core.calls.admission import Origin
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.catalog.live import LiveCatalog
@@ -31,6 +34,8 @@ KEY = "idempotency_key"
 _KEY_SPELLINGS = (KEY, "idempotency-key")
 _STATED = (*RequestContext.model_fields, KEY)
 _FROM_HEADERS = {"x-session-id": "session_id", "x-request-id": "request_id"}
+# A search leaves no handle to follow, so under a shorter limit none would ever be answered.
+_LEAST_SEARCH_MS = 1000
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Asking:
     origin: Origin
     # What the client's program says of the request, in headers and `_meta`. It overrules the model.
     stated: dict[str, Any]
+    # From the address. It overrules them both.
+    longest_wait_ms: int | None = None
 
     def read(self, model: type[Model], arguments: Mapping[str, Any]) -> tuple[Model, Origin]:
         fields, key = _split_key(arguments)
@@ -50,6 +57,10 @@ class Asking:
             request = model.model_validate(fields)
         except ValidationError as error:
             raise InvalidRequest(describe(error.errors())) from None
+        if self.longest_wait_ms is not None and "wait_ms" in model.model_fields:
+            asked_ms = dict(request)["wait_ms"]
+            if asked_ms is None or asked_ms > self.longest_wait_ms:
+                request = request.model_copy(update={"wait_ms": self.longest_wait_ms})
         # `replace` keeps the very list `carried`, in which the door looks for the writes that it has answered.
         return request, self.origin if key in (None, "") else replace(self.origin, idempotency_key=str(key))
 
@@ -98,17 +109,31 @@ class Handlers:
             "arguments": arguments,
             "wait_ms": builtin_tools.WAIT_MS,
         }
-        result = await self._calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
-        return results.of_result(result, direct=True)
+        return results.of_result(await self._submit(asking, fields), direct=True)
+
+    async def _submit(self, asking: Asking, fields: dict[str, Any]) -> Result:
+        request, origin = asking.read(CallRequest, self._key_lifted(fields))
+        if asking.longest_wait_ms is None:
+            return await self._calls.submit(asking.caller, request, origin)
+        # Admission may spend some of the wait on an identical read that is under way.
+        began = time.monotonic()
+        entry = await self._calls.admission.admit(asking.caller, request, origin)
+        left_ms = max(0, (request.wait_ms or 0) - int((time.monotonic() - began) * 1000))
+        return await self._calls.follow(entry, left_ms, origin)
 
     async def _search(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         request, _ = asking.read(DiscoverRequest, _renamed(arguments, "query", "task"))
-        return results.of_search(await self._tools.discover(asking.caller, request))
+        limit_s = None if asking.longest_wait_ms is None else max(asking.longest_wait_ms, _LEAST_SEARCH_MS) / 1000
+        search = asyncio.ensure_future(self._tools.discover(asking.caller, request))
+        # It is left to end, so that it notes a model that is down, and the next search does without.
+        search.add_done_callback(lambda done: done.cancelled() or done.exception())
+        if not (await asyncio.wait([search], timeout=limit_s))[0]:
+            raise Unavailable("The search takes longer than this connection waits.", retry_after_ms=1000)
+        return results.of_search(search.result())
 
     async def _call(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = self._owned({"wait_ms": builtin_tools.WAIT_MS, **_renamed(arguments, "name", "tool")})
-        result = await self._calls.submit(asking.caller, *asking.read(CallRequest, self._key_lifted(fields)))
-        return results.of_result(result)
+        return results.of_result(await self._submit(asking, fields))
 
     async def _chain(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = {"wait_ms": builtin_tools.WAIT_MS, **arguments}
@@ -158,10 +183,6 @@ class Handlers:
         return {**fields, "compensate": self._owned(fields["compensate"])} if "compensate" in fields else fields
 
 
-def lists_all(request: Request) -> bool:
-    return request.query_params.get("tools", "").lower() == "all"
-
-
 def _asking(context: Context) -> Asking:
     assert context.request
     state, meta = context.request.scope["state"], (context.params or {}).get("_meta") or {}
@@ -171,7 +192,7 @@ def _asking(context: Context) -> Asking:
         stated |= {name: meta[META_PREFIX + name] for name in _STATED if META_PREFIX + name in meta}
         if isinstance(trace := meta.get("traceparent"), str):
             origin = replace(origin, headers={**origin.headers, "traceparent": trace})
-    return Asking(state["caller"], origin, stated)
+    return Asking(state["caller"], origin, stated, longest_wait_ms(context.request))
 
 
 def _split_key(fields: Mapping[str, Any], declared: Container[str] = ()) -> tuple[dict[str, Any], Any]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
 
+import mcp_types as types
 from fastapi import APIRouter, FastAPI
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
@@ -17,10 +18,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from app.api.health import VERSION
 from app.api.responses import refusal
+from app.mcp.address import longest_wait_ms
 from app.mcp.builtin_tools import INSTRUCTIONS
 from app.mcp.fast_path import answer_call
 from app.mcp.handlers import Handlers
-from core.base.errors import Forbidden, NotFound
+from core.base.errors import Forbidden, InvalidRequest, NotFound
 from core.base.settings import Settings
 
 METADATA = "/.well-known/oauth-protected-resource"
@@ -78,6 +80,12 @@ class Endpoint:
             response = refusal(Forbidden(f"/mcp does not answer to this {header}. An admin can add it to {setting}."))
             response.status_code = refused.status_code
             return await response(scope, receive, send)
+        try:
+            longest_wait_ms(request)
+        except InvalidRequest as bad:
+            # Clients show the words of a JSON-RPC error, and of any other only its status.
+            error = {"code": types.INVALID_REQUEST, "message": bad.message}
+            return await JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 400)(scope, receive, send)
         body = await request.body()
         if answer := await answer_call(self._server, request, body):
             return await answer(scope, receive, send)
