@@ -1,14 +1,13 @@
 """The tools that `/mcp` offers whatever the catalog holds: what a model reads of them, and what they accept."""
 
-from contextlib import suppress
 from typing import Any
 
 import mcp_types as types
 from pydantic import AliasChoices, Field
-from pydantic_core import from_json
 
 from core.base.model import Frozen
 from core.calls.requests import MAX_WAIT_MS, Label
+from core.catalog.repair import unquoted as unquoted
 
 SEARCH, CALL, CHAIN, RESULT, CANCEL = "search_tools", "call_tool", "run_chain", "get_result", "cancel_call"
 # Below the 60 s after which most clients give up on a request.
@@ -20,14 +19,6 @@ INSTRUCTIONS = (
     f"{CALL}. A call that is still running, or waits for a person's approval, answers with an invocation_id: follow "
     f"it with {RESULT}, and never make the call again."
 )
-
-
-def unquoted(value: Any) -> Any:
-    """Models often send an object as the text of its JSON."""
-    if isinstance(value, str):
-        with suppress(ValueError):
-            return from_json(value, allow_inf_nan=False)
-    return value
 
 
 class Handle(Frozen):

@@ -169,9 +169,9 @@ class Handlers:
         if not isinstance(name, str) or not isinstance(arguments, dict):
             return fields
         tool = self._live.current.tools.get(name)
-        arguments, inner = _split_key(arguments, tool.input_schema.get("properties", ()) if tool else ())
+        others, inner = _split_key(arguments, tool.input_schema.get("properties", ()) if tool else ())
         fields, outer = _split_key(fields)
-        return {**fields, "arguments": arguments, KEY: inner if outer is None else outer}
+        return {**fields, "arguments": type(arguments)(others), KEY: inner if outer is None else outer}
 
     def _owned(self, fields: Any) -> Any:
         """With a listed name in `tool` turned into the catalog's."""

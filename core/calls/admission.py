@@ -19,6 +19,7 @@ from core.calls.lineage import continue_task, find_task, refuse_loop
 from core.calls.planning import Planner, check_size, draft_row
 from core.calls.plans import seal
 from core.calls.progress import Progress
+from core.calls.repairing import as_it_will_run, repair_call, text_warnings
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.calls.route_matching import hints_of
 from core.calls.shared_reads import SharedReads
@@ -108,8 +109,15 @@ class Admission:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {caller.tenant}.")
             if inline:
                 check_submitted(inline)
-            self.duplicates.identify(row, call, origin.idempotency_key, inline, catalog)
-            entry = await self._admit(catalog, call, row, budget_ms, request.wait_ms, inline)
+            warnings = text_warnings(catalog, call.tool, request.arguments, inline)
+            repaired, repairs = await repair_call(catalog, call)
+            steps = inline and await as_it_will_run(catalog, inline)
+            if (repairs or steps is not inline) and (
+                earlier := await self.duplicates.as_sent(row, call, inline, catalog)
+            ):
+                return Entry(earlier, replayed=True)
+            self.duplicates.identify(row, repaired, origin.idempotency_key, steps, catalog)
+            entry = await self._admit(catalog, repaired, row, budget_ms, request.wait_ms, inline, warnings + repairs)
         except AcceptanceUnknown:
             raise
         except ReachError as refusal:
@@ -130,7 +138,8 @@ class Admission:
         catalog = self.live.current
         row = draft_row(catalog, call)
         try:
-            entry = await self._admit(catalog, call, row, budget_ms, wait_ms=0)
+            call, repairs = await repair_call(catalog, call)
+            entry = await self._admit(catalog, call, row, budget_ms, wait_ms=0, repairs=repairs)
         except ReachError as refusal:
             passing = 0 < (refusal.retry_after_ms or 0) <= _PASSING_MS
             if isinstance(refusal, StoreDown | AcceptanceUnknown) or (passing and patient):
@@ -151,6 +160,7 @@ class Admission:
         budget_ms: int | None,
         wait_ms: int | None,
         inline: Chain | None = None,
+        repairs: tuple[str, ...] = (),
     ) -> Entry:
         refuse_loop(call)
         # Before every other check, so that a resend is never refused while its call is running.
@@ -160,6 +170,8 @@ class Admission:
         if call.parent_id is None and not ((tool := catalog.tools.get(call.tool)) and tool.cache):
             self.progress.require_room()
         plan = self.planner.plan(catalog, call, row, budget_ms, inline)
+        if repairs:
+            plan = plan.model_copy(update={"warnings": (*repairs, *plan.warnings)})
         await check_size(catalog, plan)
         await self._charge(plan)
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 
 from agent_reach import Status
 from core.base.errors import InvalidRequest, KeyReused
@@ -63,6 +64,14 @@ class Duplicates:
                 await asyncio.sleep(0.005 + age / 4)
             else:
                 return found
+        return None
+
+    async def as_sent(self, draft: CallRow, call: Call, inline: Chain | None, catalog: Catalog) -> CallRow | None:
+        """The call that this one repeats without its repairs, which needed none when it was accepted."""
+        row = draft.model_copy()
+        self.identify(row, call, call.idempotency_key, inline, catalog)
+        with suppress(KeyReused):
+            return await self.earlier(row)
         return None
 
     async def _find(self, row: CallRow) -> CallRow | None:

@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from core.base.model import Asked
 from core.catalog.chains import MAX_STEPS, Step
+from core.catalog.repair import Unquoted, unquoted
 from core.catalog.tools import MAX_BUDGET_MS, Action
 
 # No control characters: labels go into headers, logs and SQL text columns.
@@ -14,6 +15,32 @@ Comment = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00]*$")]
 MAX_WAIT_MS = 300_000
 # A longer wait is shortened: the answer is then 202, and the caller polls.
 Wait = Annotated[int, Field(ge=0), AfterValidator(lambda ms: min(ms, MAX_WAIT_MS))]
+
+
+def _arguments(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Arguments that came as text stay marked so, for admission to tell of it or refuse it."""
+    given = unquoted(given)
+    return given if isinstance(given, Unquoted) else validate(given)
+
+
+def _step(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    if not isinstance(given, dict):
+        return validate(given)
+    given = _with_unquoted_arguments(given)
+    if isinstance(undo := given.get("compensate"), dict):
+        given["compensate"] = undo = _with_unquoted_arguments(undo)
+    step = validate(given)
+    update = {"compensate": step.compensate.model_copy(update=_marked(undo))} if isinstance(undo, dict) else {}
+    return step.model_copy(update=update | _marked(given))
+
+
+def _with_unquoted_arguments(call: dict[str, Any]) -> dict[str, Any]:
+    return {name: unquoted(value) if name == "arguments" else value for name, value in call.items()}
+
+
+def _marked(call: dict[str, Any]) -> dict[str, Any]:
+    """Validation makes a plain copy, which has lost the mark."""
+    return {"arguments": call["arguments"]} if isinstance(call.get("arguments"), Unquoted) else {}
 
 
 class RequestContext(Asked):
@@ -32,13 +59,13 @@ class RequestContext(Asked):
 
 class CallRequest(RequestContext):
     tool: Label
-    arguments: dict[str, Any] = {}
+    arguments: Annotated[dict[str, Any], WrapValidator(_arguments)] = {}
     action: Action | None = Field(default=None, description="The tool's own action, or `invoke_tool`.")
     select: str | None = Field(default=None, max_length=2000, description="JMESPath over the result's data.")
 
 
 class ChainRequest(RequestContext):
-    steps: tuple[Step, ...] = Field(min_length=1, max_length=MAX_STEPS)
+    steps: tuple[Annotated[Step, WrapValidator(_step)], ...] = Field(min_length=1, max_length=MAX_STEPS)
     input: dict[str, Any] | None = Field(default=None, description="What `$from` finds under `input`.")
     output: Any = Field(default=None, description="The result, built with `$from`.")
     budget_ms: int = Field(default=30_000, gt=0, le=MAX_BUDGET_MS, description="For all steps together.")
