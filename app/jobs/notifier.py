@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from app.runtime.launcher import Launcher
 from core.calls.progress import Progress
+from core.calls.subscribers import subscribes
 from core.catalog.live import LiveCatalog
 from core.catalog.policies import Webhook
 from core.messages.delivery import Delivery
 from core.messages.event import Event
-from core.policy.patterns import matcher
 from core.store.database import Store
 from core.store.events import mark_dispatched, pending_events
 
@@ -17,7 +17,7 @@ DISPATCH_S = 0.5
 
 
 def wants(hook: Webhook, event: Event) -> bool:
-    return hook.tenant in (None, event.tenant) and matcher(hook.events)(event.name)
+    return subscribes(hook, event.name, event.tenant)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Making a call, following it, cancelling it and settling it."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,17 +20,19 @@ from core.calls.admission import Admission, Entry, Origin
 from core.calls.cancelling import Cancelling
 from core.calls.requests import MAX_WAIT_MS, CallRequest, ChainRequest, Comment
 from core.calls.states import CallStates
+from core.calls.subscribers import CALL_ENDED, subscribes
 from core.catalog.live import LiveCatalog
 from core.messages.outcome import Outcome
 from core.policy.masking import mask
 from core.store import calls
 from core.store.actions import record_action
 from core.store.calls import CallRow
-from core.store.database import Store
+from core.store.database import Store, StoreDown
 
 PAGE_CHARS = 16_000
 # A call that runs out of budget needs a moment more to say so.
 _WAIT_PAST_BUDGET_MS = 2000
+_NOT_NOTED = "The database is not available. Ask for this call's result yourself, with its `select` if it has one."
 
 
 class Resolution(Asked):
@@ -57,7 +60,7 @@ class Calls:
     async def submit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Result:
         return await self.follow(await self.admission.admit(caller, request, origin), request.wait_ms, origin)
 
-    async def follow(self, entry: Entry, wait_ms: int | None, origin: Origin) -> Result:
+    async def follow(self, entry: Entry, wait_ms: int | None, origin: Origin, *, select: str | None = None) -> Result:
         """From here on nothing is raised: the call is accepted, and an error would invite a resend."""
         result = entry.row.answer()
         if wait_ms is None:
@@ -76,8 +79,38 @@ class Calls:
                 waiting.cancel()
         if entry.plan and not result.ended:
             result = result.model_copy(update={"warnings": list(entry.plan.warnings)})
+        if not result.ended:
+            result = await self._leave_open(entry.row, result, select)
         _carry(entry.row, result, origin)
         return result.model_copy(update={"replayed": True}) if entry.replayed else result
+
+    async def _leave_open(self, row: CallRow, result: Result, select: str | None) -> Result:
+        """What a 202 promises is committed before it is sent. If the call has ended meanwhile, that is the answer."""
+        announce = self._has_subscriber(row) and not row.announce_end
+        if not announce and select == self.states.select_of(row):
+            return result
+        try:
+            row = await self.states.note_followed(row.id, announce=announce, select=select, answered=False)
+        except StoreDown:
+            self.left_open(row, select)
+            return result.model_copy(update={"warnings": [*result.warnings, _NOT_NOTED]})
+        return result if row.is_open else row.answer()
+
+    def left_open(self, row: CallRow, select: str | None = None) -> None:
+        """The call is answered with 202 while the store is down, so that is noted when the store is back."""
+
+        async def note() -> None:
+            while True:
+                with contextlib.suppress(StoreDown):
+                    await self.states.note_followed(row.id, announce=announce, select=select, answered=True)
+                    return
+                await asyncio.sleep(1)
+
+        if (announce := self._has_subscriber(row)) or select:
+            self.background.spawn(note())
+
+    def _has_subscriber(self, row: CallRow) -> bool:
+        return any(subscribes(hook, CALL_ENDED, row.tenant) for hook in self.live.current.notifications)
 
     async def get(self, caller: Caller, call_id: str, wait_ms: int, origin: Origin) -> Result:
         row = await self.readable(caller, call_id)

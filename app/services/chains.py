@@ -31,6 +31,8 @@ class Chains:
             # It is accepted, so this must not look like a refusal. The caller polls for the rest.
             run = Run(entry.row, {})
             origin.carried.clear()
+            if entry.row.is_open and result.ended:
+                self.calls.left_open(entry.row)
         else:
             run.chain.result = result
         return self._report(caller, run).model_copy(update={"replayed": entry.replayed})

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 
 from agent_reach import ErrorInfo, Next, Result, Status
 from core.base.errors import Conflict, TooLate
+from core.calls.subscribers import CALL_ENDED
 from core.chains.outline import Outline
 from core.messages.outcome import AttemptNote, Outcome
 from core.messages.plan import Plan
@@ -276,13 +277,22 @@ def restore_running(connection: Connection, row: CallRow, outcome: Outcome) -> C
 
 
 def _close(connection: Connection, row: CallRow, transition: Transition, outcome: Outcome, **columns: Any) -> CallRow:
+    announce = row.announce_end and row.is_open
     row = _move(connection, row, transition, **ended(row.model_copy(update=columns), outcome), **columns)
     if outcome.overflow is not None:
         calls.add_overflow(connection, row.id, outcome.overflow)
     if row.status == Status.OUTCOME_UNKNOWN:
         text = f"A call of {row.tool} by {row.caller} may or may not have taken effect. Check it, then resolve it."
         add_event(connection, call_event(row, "call.outcome_unknown", text))
+    if announce:
+        _tell_of_end(connection, row)
     return row
+
+
+def _tell_of_end(connection: Connection, row: CallRow) -> None:
+    text = f"A {row.kind} of {row.tool} by {row.caller} has ended: {row.status}."
+    facts = {"status": row.status, "session_id": row.session_id, "request_id": row.request_id}
+    add_event(connection, call_event(row, CALL_ENDED, text, **facts))
 
 
 def ended(row: CallRow, outcome: Outcome) -> dict[str, Any]:
@@ -349,6 +359,22 @@ def amend(connection: Connection, row: CallRow, changes: Callable[[Outline], dic
     """Change a chain's outline."""
     outline = Outline.model_validate(row.outline)
     return change(connection, row, outline=outline.model_copy(update=changes(outline)).model_dump(mode="json"))
+
+
+def note_followed(
+    connection: Connection, call_id: str, *, announce: bool, selection: bytes | None, answered: bool
+) -> CallRow:
+    """Its caller is to be told that it is still open or, if `answered`, has been told so.
+
+    The lock decides the race with its end. A call that ended first is returned as it is, to be answered with its
+    result; one that ends later finds the note.
+    """
+    row = calls.lock(connection, call_id)
+    if not (row.is_open or answered):
+        return row
+    if announce and not row.is_open:
+        _tell_of_end(connection, row)
+    return change(connection, row, announce_end=announce or row.announce_end, selection=selection)
 
 
 def stop_joining(connection: Connection, call_id: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 from redis import RedisError
@@ -27,6 +28,7 @@ log = structlog.get_logger()
 class CallStates:
     def __init__(self, store: Store, vault: Vault, progress: Progress, quotas: Quotas, cache: ResultCache) -> None:
         self._store = store
+        self._vault = vault
         self._progress = progress
         self._quotas = quotas
         self._cache = cache
@@ -75,6 +77,16 @@ class CallStates:
             return result.ended or (result.status == Status.PENDING_APPROVAL and not through_approval)
 
         return await self._progress.wait(known, seconds, look, stop)
+
+    async def note_followed(self, call_id: str, *, announce: bool, select: str | None, answered: bool) -> CallRow:
+        # An expression may quote what a mask hides, as in `[?phone == '…']`.
+        sealed = self._vault.seal(select.encode()) if select else None
+        return await self._store.write(
+            partial(lifecycle.note_followed, call_id=call_id, announce=announce, selection=sealed, answered=answered)
+        )
+
+    def select_of(self, row: CallRow) -> str | None:
+        return self._vault.unseal(row.selection).decode() if row.selection else None
 
     async def finish(self, plan: Plan, outcome: Outcome, *, heard_from_target: bool = False) -> CallRow:
         """The first result that is stored wins, except that the target's own word settles what was in doubt."""

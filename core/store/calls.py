@@ -81,6 +81,10 @@ class CallRow(BaseModel):
     queued_at: float | None = None
     # Who settled its unknown outcome, until the target itself is heard.
     resolved_by: str | None = None
+    # It was answered while it was open, and a webhook wants the event `call.ended`.
+    announce_end: bool | None = None
+    # The sealed `select` of the latest request that was answered while it was open.
+    selection: bytes | None = None
     # Not a column: a call below this chain waits for approval.
     paused: bool = False
 

@@ -92,6 +92,8 @@ calls = Table(
     Column("queued_at", Double),
     Column("resolved_by", String),
     Column("routing", LargeBinary),
+    Column("announce_end", Boolean),
+    Column("selection", LargeBinary),
     partial_index("calls_by_key", "key_digest", where="key_digest IS NOT NULL", unique=True),
     partial_index("calls_by_join", "join_digest", where="join_digest IS NOT NULL", unique=True),
     partial_index("calls_by_session", "session_id", "id", where="session_id IS NOT NULL"),
