@@ -13,14 +13,15 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
 from agent_reach import Result, Status
+from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, results
 from app.mcp.address import lists_all, longest_wait_ms
-from app.mcp.listing import own_name, page_of
+from app.mcp.listing import AS_THEY_ARE, own_name, page_of, renaming_of
 from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.tools import Tools
 from core.auth.identity import Caller
-from core.base.errors import InvalidRequest, ReachError, Unavailable, describe
+from core.base.errors import InvalidArguments, InvalidRequest, ReachError, Unavailable, describe
 from core.calls.admission import Origin
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.catalog.live import LiveCatalog
@@ -46,6 +47,8 @@ class Asking:
     stated: dict[str, Any]
     # From the address. It overrules them both.
     longest_wait_ms: int | None = None
+    # Its model knows arguments by their listed names.
+    lists_all: bool = False
 
     def read(self, model: type[Model], arguments: Mapping[str, Any]) -> tuple[Model, Origin]:
         fields, key = _split_key(arguments)
@@ -109,10 +112,17 @@ class Handlers:
             "arguments": arguments,
             "wait_ms": builtin_tools.WAIT_MS,
         }
-        return results.of_result(await self._submit(asking, fields), direct=True)
+        return await self._answer(asking, self._with_own_arguments(fields), direct=True)
 
-    async def _submit(self, asking: Asking, fields: dict[str, Any]) -> Result:
+    async def _answer(self, asking: Asking, fields: dict[str, Any], *, direct: bool = False) -> types.CallToolResult:
         request, origin = asking.read(CallRequest, self._key_lifted(fields))
+        names = self._names(asking, request.tool)
+        try:
+            return results.of_result(names.result(await self._submit(asking, request, origin)), direct=direct)
+        except ReachError as refusal:
+            return results.of_refusal(refusal, names)
+
+    async def _submit(self, asking: Asking, request: CallRequest, origin: Origin) -> Result:
         if asking.longest_wait_ms is None:
             return await self._calls.submit(asking.caller, request, origin)
         # Admission may spend some of the wait on an identical read that is under way.
@@ -133,7 +143,7 @@ class Handlers:
 
     async def _call(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = self._owned({"wait_ms": builtin_tools.WAIT_MS, **_renamed(arguments, "name", "tool")})
-        return results.of_result(await self._submit(asking, fields))
+        return await self._answer(asking, fields)
 
     async def _chain(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = {"wait_ms": builtin_tools.WAIT_MS, **arguments}
@@ -152,7 +162,7 @@ class Handlers:
         # A chain from the configuration is a tool, and answers like one.
         if row.outline is not None and row.tool not in self._live.current.chains:
             return results.of_chain(await self._chains.get(asking.caller, call_id, 0, asking.origin))
-        return results.of_result(result)
+        return results.of_result(self._names(asking, row.tool).result(result))
 
     async def _cancel(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         asked, _ = asking.read(builtin_tools.Handle, arguments)
@@ -174,13 +184,26 @@ class Handlers:
         return {**fields, "arguments": type(arguments)(others), KEY: inner if outer is None else outer}
 
     def _owned(self, fields: Any) -> Any:
-        """With a listed name in `tool` turned into the catalog's."""
+        """With the listed names of the tool and its arguments turned into the catalog's."""
         catalog = self._live.current
         if not isinstance(fields, dict):
             return fields
         if isinstance(name := fields.get("tool"), str) and name not in catalog.tools:
             fields = {**fields, "tool": own_name(catalog, name)}
+        fields = self._with_own_arguments(fields)
         return {**fields, "compensate": self._owned(fields["compensate"])} if "compensate" in fields else fields
+
+    def _with_own_arguments(self, fields: dict[str, Any]) -> dict[str, Any]:
+        name, arguments = fields.get("tool"), builtin_tools.unquoted(fields.get("arguments"))
+        if not (isinstance(name, str) and isinstance(arguments, dict) and any(map(REWRITTEN.fullmatch, arguments))):
+            return fields
+        own = renaming_of(self._live.current, name).restored(arguments)
+        if len(own) < len(arguments):
+            raise InvalidArguments("An argument is given twice, under its listed name and under its own.")
+        return {**fields, "arguments": type(arguments)(own)}
+
+    def _names(self, asking: Asking, tool: str) -> Renaming:
+        return renaming_of(self._live.current, tool) if asking.lists_all else AS_THEY_ARE
 
 
 def _asking(context: Context) -> Asking:
@@ -192,7 +215,7 @@ def _asking(context: Context) -> Asking:
         stated |= {name: meta[META_PREFIX + name] for name in _STATED if META_PREFIX + name in meta}
         if isinstance(trace := meta.get("traceparent"), str):
             origin = replace(origin, headers={**origin.headers, "traceparent": trace})
-    return Asking(state["caller"], origin, stated, longest_wait_ms(context.request))
+    return Asking(state["caller"], origin, stated, longest_wait_ms(context.request), lists_all(context.request))
 
 
 def _split_key(fields: Mapping[str, Any], declared: Container[str] = ()) -> tuple[dict[str, Any], Any]:

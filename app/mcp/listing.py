@@ -8,8 +8,8 @@ from functools import lru_cache
 import mcp_types as types
 from mcp import MCPError
 
-from agent_reach.names import REWRITTEN, exported_name
-from agent_reach.schemas import REFUSED_AT_TOP, plain_schema
+from agent_reach.names import REWRITTEN, Renaming, exported_name, listed_argument
+from agent_reach.schemas import REFUSED_AT_TOP, portable_schema, renaming
 from app.mcp.builtin_tools import FIXED_NAMES, FOLLOWING
 from app.services.tools import in_order
 from core.calls.checks import deprecation
@@ -18,6 +18,7 @@ from core.catalog.tools import Tool
 
 # Large, because some clients read only the first page.
 PAGE_TOOLS = 1000
+AS_THEY_ARE = Renaming()
 
 
 def listed_name(name: str) -> str:
@@ -33,6 +34,18 @@ def own_name(catalog: Catalog, name: str) -> str:
 @lru_cache(maxsize=1)
 def _rewritten(catalog: Catalog) -> dict[str, str]:
     return {listed: name for name in catalog.tools if (listed := listed_name(name)) != name}
+
+
+def renaming_of(catalog: Catalog, name: str) -> Renaming:
+    known = _renamings(catalog)
+    if name not in known and name in catalog.tools:
+        known[name] = renaming(catalog.tools[name].input_schema, listed_argument)
+    return known.get(name, AS_THEY_ARE)
+
+
+@lru_cache(maxsize=1)
+def _renamings(catalog: Catalog) -> dict[str, Renaming]:
+    return {}
 
 
 async def page_of(catalog: Catalog, allowed: frozenset[str], cursor: str | None) -> types.ListToolsResult:
@@ -61,11 +74,12 @@ def _definition(tool: Tool) -> types.Tool:
     schema, name = tool.input_schema, listed_name(tool.name)
     # Clients hand a schema to their model's provider as it is. One that names its dialect was written for that.
     as_written = "$schema" in schema and schema.get("type") == "object" and not schema.keys() & REFUSED_AT_TOP
+    as_written = as_written and not renaming(schema, listed_argument)
     return types.Tool(
         name=name,
         title=tool.name if name != tool.name else None,
         description=" ".join((tool.description or tool.name, *deprecation(tool))),
-        input_schema=schema if as_written else plain_schema(schema),
+        input_schema=schema if as_written else portable_schema(schema, listed_argument),
         annotations=types.ToolAnnotations(
             read_only_hint=tool.is_read, destructive_hint=not tool.is_read, idempotent_hint=tool.is_read
         ),

@@ -10,8 +10,10 @@ from pydantic_core import to_json
 from activities.adapters.mcp.results import BLOCKS
 from activities.results.shaping import READ_ON
 from agent_reach import Result, Status
+from agent_reach.names import Renaming
 from agent_reach.prose import CHECK_AGAIN, describe_error, describe_result
 from app.mcp.builtin_tools import RESULT
+from app.mcp.listing import AS_THEY_ARE
 from app.services.calls import ResultPage
 from core.base.errors import ReachError
 from core.chains.report import ChainResult
@@ -64,8 +66,8 @@ def of_chain(chain: ChainResult) -> types.CallToolResult:
     return of_result(Result(invocation_id=chain.chain_id, data=data, **facts))
 
 
-def of_refusal(refusal: ReachError) -> types.CallToolResult:
-    error = refusal.info()
+def of_refusal(refusal: ReachError, names: Renaming = AS_THEY_ARE) -> types.CallToolResult:
+    error = names.error(refusal.info())
     return _answer(describe_error(error), {"error": error.model_dump(exclude_none=True)}, is_error=True)
 
 

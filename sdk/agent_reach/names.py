@@ -2,12 +2,17 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from agent_reach.results import ErrorInfo, Result
 
 MAX_LENGTH = 64
 # Providers allow `[A-Za-z0-9_-]{1,64}`, and Gemini wants a letter or an underscore first.
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 ARGUMENT_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+# All that Anthropic takes. Over MCP arguments never become keywords, so they need not be identifiers.
+LISTED_ARGUMENT = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 # LangChain and LlamaIndex pass arguments as keywords, beside keywords of their own.
 RESERVED_ARGUMENTS = frozenset({"self", "config", "callbacks", "run_manager"})
 # A name that merely looks rewritten is rewritten too, so that it cannot stand for another.
@@ -22,6 +27,45 @@ def exported_name(name: str) -> str:
 def exported_argument(name: str) -> str:
     acceptable = ARGUMENT_NAME.fullmatch(name) and name not in RESERVED_ARGUMENTS and not REWRITTEN.fullmatch(name)
     return name if acceptable else _rewrite(name, "argument")
+
+
+def listed_argument(name: str) -> str:
+    return name if LISTED_ARGUMENT.fullmatch(name) and not REWRITTEN.fullmatch(name) else _rewrite(name, "argument")
+
+
+class Renaming:
+    """Between a tool's own argument names and those that a model was given. False if they are the same."""
+
+    def __init__(self, names: Iterable[str] = (), export: Callable[[str], str] = exported_argument) -> None:
+        self._exported = {name: exported for name in names if (exported := export(name)) != name}
+        self._own = {exported: name for name, exported in self._exported.items()}
+
+    def __bool__(self) -> bool:
+        return bool(self._own)
+
+    def exported(self, name: str) -> str:
+        return self._exported.get(name, name)
+
+    def restored(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """An argument's own name is taken too."""
+        return {self._own.get(name, name): value for name, value in arguments.items()}
+
+    def error(self, error: ErrorInfo) -> ErrorInfo:
+        return error.model_copy(update={"message": self._retold(error.message)})
+
+    def result(self, result: Result) -> Result:
+        """With the names that the model knows in all that the gateway says. The data stays as it is."""
+        if not self:
+            return result
+        update = {"error": result.error and self.error(result.error), "warnings": [*map(self._retold, result.warnings)]}
+        if next_page := getattr(result, "next_page", None):
+            update["next_page"] = {self.exported(name): value for name, value in next_page.items()}
+        return result.model_copy(update=update)
+
+    def _retold(self, text: str) -> str:
+        """The gateway quotes an argument's name, alone or at the start of a path."""
+        names = "|".join(map(re.escape, sorted(self._exported, key=len, reverse=True))) or "(?!)"
+        return re.sub(rf"(?<=['`])(?:{names})(?=['`.\[])", lambda found: self._exported[found[0]], text)
 
 
 def name_table(names: Iterable[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from agent_reach.names import exported_argument
+from agent_reach.names import Renaming, exported_argument
 
 Schema = dict[str, Any]
 
@@ -30,14 +30,14 @@ def plain_schema(schema: Schema) -> Schema:
     return {**kept, "type": "object", "properties": top.get("properties", {})}
 
 
-def portable_schema(schema: Schema) -> Schema:
+def portable_schema(schema: Schema, export: Callable[[str], str] = exported_argument) -> Schema:
     """A plain schema whose argument names are acceptable too. `original_arguments` maps them back."""
     plain = plain_schema(schema)
     properties = {}
     for name, field in plain["properties"].items():
-        exported = exported_argument(name)
+        exported = export(name)
         properties[exported] = field if exported == name else _noted(field, f"The argument `{name}`.")
-    required = {"required": [exported_argument(name) for name in plain["required"]]} if "required" in plain else {}
+    required = {"required": [export(name) for name in plain["required"]]} if "required" in plain else {}
     return {**plain, "properties": properties, **required}
 
 
@@ -50,9 +50,17 @@ def gemini_schema(schema: Schema) -> Schema | None:
 def original_arguments(schema: Schema, arguments: dict[str, Any]) -> dict[str, Any]:
     """Undo what an export did: give arguments their own names, and parse objects that were asked for as text."""
     plain = plain_schema(schema)
-    names = {exported_argument(name): name for name in plain["properties"]}
-    restored: dict[str, Any] = _parsed(plain, {names.get(name, name): value for name, value in arguments.items()})
+    restored: dict[str, Any] = _parsed(plain, _renaming(plain, exported_argument).restored(arguments))
     return restored
+
+
+def renaming(schema: Schema, export: Callable[[str], str] = exported_argument) -> Renaming:
+    """What `portable_schema` does to the names."""
+    return _renaming(plain_schema(schema), export)
+
+
+def _renaming(plain: Schema, export: Callable[[str], str]) -> Renaming:
+    return Renaming([*plain["properties"], *plain.get("required", ())], export)
 
 
 class _Inliner:
