@@ -24,6 +24,7 @@ log = structlog.get_logger()
 Embed = Callable[[list[str]], Awaitable[NDArray[Any] | None]]
 
 GAP = "[…]"
+SHORTENED = "Long text was shortened"
 # Shorter text is an id, a title or an address, and is left alone.
 LONG_TOKENS = 60
 PASSAGE_TOKENS = 60
@@ -70,7 +71,7 @@ class Compressor:
                 short = await self._summarize(sources, query, budget.max_tokens, summarizer)
             how = "it was summarised" if short else "no summary could be had, so passages were picked"
         short = short or await asyncio.to_thread(_pick, passages, scores, budget.max_tokens, len(texts))
-        note = f"Long text was shortened from about {before} to {sum(map(count_tokens, short))} tokens: {how}."
+        note = f"{SHORTENED} from about {before} to {sum(map(count_tokens, short))} tokens: {how}."
         replacements = iter(short)
         return await asyncio.to_thread(_map_long, data, lambda _: next(replacements)), note
 

@@ -31,6 +31,7 @@ _MAX_ERROR_BYTES = 65_536
 _MAX_QUERY_CHARS = 2000
 # Whoever stores the overflow fills in the id.
 READ_ON = "Read all of it in pages: GET /v1/calls/{invocation_id}/pages?offset=0"
+CHANGED = "The data could not be kept exactly"
 
 
 @dataclass(frozen=True)
@@ -135,11 +136,19 @@ def _bound(shaped: Shaped, whole: Any, shaping: Shaping) -> Shaped:
         return shaped
     warnings = list(shaped.warnings)
     if notes:
-        more = f"; and {len(notes) - 5} more cuts" if len(notes) > 5 else ""
-        warnings.append(f"The result was cut to {shaping.max_result_bytes} bytes: {'; '.join(notes[:5])}{more}.")
+        warnings.append(cut_warning(shaping.max_result_bytes, notes))
     warnings[-1] += f" {READ_ON}"
     overflow = whole if isinstance(whole, str) else to_json(whole).decode()
     return replace(shaped, data=data, truncated=True, warnings=tuple(warnings), overflow=overflow)
+
+
+def cut_warning(room: int, notes: list[str]) -> str:
+    more = f"; and {len(notes) - 5} more cuts" if len(notes) > 5 else ""
+    return f"The result was cut to {room} bytes: {'; '.join(notes[:5])}{more}."
+
+
+def change_warnings(changes: Collection[str]) -> tuple[str, ...]:
+    return (f"{CHANGED}: {'; '.join(sorted(changes))}.",) if changes else ()
 
 
 def _query(arguments: dict[str, Any], query_from: str | None) -> str:

@@ -10,6 +10,7 @@ from core.calls.requests import CallRequest
 
 router = APIRouter(prefix="/v1/calls", tags=["calls"])
 
+Select = Annotated[str | None, Query(max_length=2000, description="JMESPath over the result's data.")]
 KEY_HEADER = {
     "parameters": [
         {
@@ -29,17 +30,26 @@ async def make_call(body: CallRequest, caller: CurrentCaller, origin: CurrentOri
 
 @router.get("/{invocation_id}", response_model=Result, responses=STILL_OPEN)
 async def get_call(
-    invocation_id: str, caller: CurrentCaller, origin: CurrentOrigin, calls: TheCalls, wait_ms: WaitMs = 0
+    invocation_id: str,
+    caller: CurrentCaller,
+    origin: CurrentOrigin,
+    calls: TheCalls,
+    wait_ms: WaitMs = 0,
+    select: Select = None,
 ) -> Response:
-    return answer(await calls.get(caller, invocation_id, wait_ms, origin))
+    return answer(await calls.get(caller, invocation_id, wait_ms, origin, select=select))
 
 
 @router.get("/{invocation_id}/pages")
 async def read_on(
-    invocation_id: str, caller: CurrentCaller, calls: TheCalls, offset: Annotated[int, Query(ge=0)] = 0
+    invocation_id: str,
+    caller: CurrentCaller,
+    calls: TheCalls,
+    offset: Annotated[int, Query(ge=0)] = 0,
+    select: Select = None,
 ) -> ResultPage:
-    """The whole text of a result that was cut, a page at a time."""
-    return await calls.page(caller, invocation_id, offset)
+    """The whole text of a result that was cut, or of a selection, a page at a time."""
+    return await calls.page(caller, invocation_id, offset, select=select)
 
 
 @router.post("/{invocation_id}/cancel", response_model=Result, responses=STILL_OPEN)

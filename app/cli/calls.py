@@ -24,6 +24,7 @@ CallId = Annotated[str, typer.Argument(metavar="ID", help="The call's invocation
 IdempotencyKey = Annotated[str | None, typer.Option(help="Run the command again with it to get the same call.")]
 SessionId = Annotated[str | None, typer.Option("--session", help="The session that it belongs to.")]
 User = Annotated[str | None, typer.Option(help="The person behind the agent, as JSON.")]
+Select = Annotated[str | None, typer.Option(help="JMESPath over the result's data, such as 'items[].id'.")]
 
 
 class Outcome(StrEnum):
@@ -58,6 +59,7 @@ def call(
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
     as_json: AsJson = False,
+    select: Select = None,
 ) -> None:
     """Call a tool, as in: agent-reach call refund_create order_id=A7 amount:=5"""
     given: dict[str, Any] = {}
@@ -71,12 +73,14 @@ def call(
             given[name.removesuffix(":")] = json_option(value, name) if name.endswith(":") else value
     reach = client(url, api_key)
     context = {"user": json_option(user, "--user"), "session_id": session}
-    show(reach.call(tool, given, idempotency_key=idempotency_key, **context), as_json)
+    show(reach.call(tool, given, select=select, idempotency_key=idempotency_key, **context), as_json)
 
 
-def result(call_id: CallId, url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
+def result(
+    call_id: CallId, url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False, select: Select = None
+) -> None:
     """Show a call's result, or where it stands."""
-    show(client(url, api_key).get_call(call_id), as_json)
+    show(client(url, api_key).get_call(call_id, select=select), as_json)
 
 
 def cancel(call_id: CallId, url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:

@@ -10,7 +10,8 @@ from sqlalchemy import Connection
 
 from agent_reach import Next, Result, Status
 from app.runtime.launcher import Launcher
-from app.services.read_access import may_read, owns, reader_masks, require_admin, result_for
+from app.services.read_access import may_read, owns, require_admin, result_for
+from app.services.selecting import Selecting, query_of
 from core.auth.identity import Caller
 from core.base.background import Background
 from core.base.errors import Forbidden, NotFound
@@ -22,9 +23,9 @@ from core.calls.requests import MAX_WAIT_MS, CallRequest, ChainRequest, Comment
 from core.calls.states import CallStates
 from core.calls.subscribers import CALL_ENDED, subscribes
 from core.catalog.live import LiveCatalog
+from core.chains.expressions import Query
 from core.messages.outcome import Outcome
 from core.policy.masking import mask
-from core.store import calls
 from core.store.actions import record_action
 from core.store.calls import CallRow
 from core.store.database import Store, StoreDown
@@ -33,6 +34,7 @@ PAGE_CHARS = 16_000
 # A call that runs out of budget needs a moment more to say so.
 _WAIT_PAST_BUDGET_MS = 2000
 _NOT_NOTED = "The database is not available. Ask for this call's result yourself, with its `select` if it has one."
+_NOT_SELECTED = "`select` was not applied, as the database is not available. Read the result again with it."
 
 
 class Resolution(Asked):
@@ -57,8 +59,20 @@ class Calls:
     launcher: Launcher
     background: Background
 
+    @property
+    def _selecting(self) -> Selecting:
+        return Selecting(self.live, self.store)
+
     async def submit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Result:
-        return await self.follow(await self.admission.admit(caller, request, origin), request.wait_ms, origin)
+        query = query_of(request.select) if isinstance(request, CallRequest) else None
+        entry = await self.admission.admit(caller, request, origin)
+        result = await self.follow(entry, request.wait_ms, origin, select=query.text if query else None)
+        if query is None or result.data is None:
+            return result
+        try:
+            return await self._selecting.result(caller, entry.row.model_copy(update={"result": result}), query)
+        except StoreDown:
+            return result.model_copy(update={"warnings": [*result.warnings, _NOT_SELECTED]})
 
     async def follow(self, entry: Entry, wait_ms: int | None, origin: Origin, *, select: str | None = None) -> Result:
         """From here on nothing is raised: the call is accepted, and an error would invite a resend."""
@@ -112,14 +126,25 @@ class Calls:
     def _has_subscriber(self, row: CallRow) -> bool:
         return any(subscribes(hook, CALL_ENDED, row.tenant) for hook in self.live.current.notifications)
 
-    async def get(self, caller: Caller, call_id: str, wait_ms: int, origin: Origin) -> Result:
+    async def get(
+        self, caller: Caller, call_id: str, wait_ms: int, origin: Origin, *, select: str | None = None
+    ) -> Result:
         row = await self.readable(caller, call_id)
+        query = self._query(caller, row, select)
         if row.is_open and wait_ms:
             result = await self.states.wait(row.answer(), wait_ms / 1000, through_approval=True)
             row = row.model_copy(update={"result": result})
+        if query and row.answer().data is not None:
+            result = await self._selecting.result(caller, row, query)
+        else:
+            result = result_for(self.live.current, caller, row)
         if owns(caller, row):
             _carry(row, row.answer(), origin)
-        return result_for(self.live.current, caller, row)
+        return result
+
+    def _query(self, caller: Caller, row: CallRow, select: str | None) -> Query | None:
+        """A call that answered 202 gives its caller the selection that it was made with."""
+        return query_of(select or (self.states.select_of(row) if owns(caller, row) else None))
 
     async def readable(self, caller: Caller, call_id: str) -> CallRow:
         row = await self.states.row(call_id)
@@ -128,14 +153,10 @@ class Calls:
             raise NotFound("No such call.")
         return row
 
-    async def page(self, caller: Caller, call_id: str, offset: int) -> ResultPage:
+    async def page(self, caller: Caller, call_id: str, offset: int, *, select: str | None = None) -> ResultPage:
         """Read on in a result that was cut."""
         row = await self.readable(caller, call_id)
-        text = await self.store.read(lambda connection: calls.overflow_of(connection, call_id))
-        if text is None:
-            raise NotFound("This call has no further pages.")
-        if masks := reader_masks(self.live.current, caller, row):
-            text = str(await asyncio.to_thread(mask, text, masks))
+        text = await self._selecting.text(caller, row, self._query(caller, row, select))
         end = offset + PAGE_CHARS
         return ResultPage(text=text[offset:end], next_offset=end if end < len(text) else None, total=len(text))
 

@@ -11,23 +11,37 @@ from core.policy.recurrences import MAX_DEPTH, TOO_DEEP
 CUT = "…[cut]"
 # With less room than this, a field would be little more than the mark of its cutting.
 _USEFUL_BYTES = 48
+# Python and pydantic refuse to read a number of more than 4,300 digits, so a row that held one could not be opened.
+_MAX_INT_BITS = 14_000
+_TOO_LONG = "a number of over 4,200 digits became null"
 
 
-def as_json(value: Any, depth: int = 0) -> Any:
-    """A copy that every JSON writer takes: no NaN, half a surrogate pair, foreign type or endless nesting."""
+def as_json(value: Any, depth: int = 0, changes: set[str] | None = None) -> Any:
+    """A copy that every JSON writer and reader takes. `changes` learns each way in which it says less than `value`."""
     if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    if value is None or isinstance(value, int):
+        if value.isascii() or (text := value.encode(errors="replace").decode()) == value:
+            return value
+        return _changed(text, changes, "half a surrogate pair became `?`")
+    if value is None:
         return value
+    if isinstance(value, int):
+        return value if value.bit_length() <= _MAX_INT_BITS else _changed(None, changes, _TOO_LONG)
     if isinstance(value, float):
-        return value if math.isfinite(value) else None
+        return value if math.isfinite(value) else _changed(None, changes, "a number that is not finite became null")
     if depth >= MAX_DEPTH:
-        return TOO_DEEP
+        return _changed(TOO_DEEP, changes, f"what is nested over {MAX_DEPTH} levels deep became `{TOO_DEEP}`")
     if isinstance(value, dict):
-        return {as_json(str(key)): as_json(item, depth + 1) for key, item in value.items()}
+        copy = {as_json(str(key), 0, changes): as_json(item, depth + 1, changes) for key, item in value.items()}
+        return copy if len(copy) == len(value) else _changed(copy, changes, "of keys that read alike, the last stayed")
     if isinstance(value, list | tuple):
-        return [as_json(item, depth + 1) for item in value]
-    return as_json(to_jsonable_python(value, bytes_mode="base64", fallback=str), depth + 1)
+        return [as_json(item, depth + 1, changes) for item in value]
+    return as_json(to_jsonable_python(value, bytes_mode="base64", fallback=str), depth + 1, changes)
+
+
+def _changed(value: Any, changes: set[str] | None, how: str) -> Any:
+    if changes is not None:
+        changes.add(how)
+    return value
 
 
 def size_up_to(value: Any, most: int) -> int:

@@ -92,21 +92,26 @@ class Api(Connection):
         arguments: Mapping[str, Any] | None = None,
         *,
         action: str | None = None,
+        select: str | None = None,
         **options: Unpack[CallOptions],
     ) -> Flow[Result]:
-        """Call a tool and wait for its end. One that needs approval returns at once, as `pending_approval`."""
-        body = {"tool": tool, "arguments": dict(arguments or {}), "action": action}
+        """Call a tool and wait for its end. One that needs approval returns at once, as `pending_approval`.
+
+        `select` is JMESPath over the result's data, and is applied before a large result is cut.
+        """
+        body = {"tool": tool, "arguments": dict(arguments or {}), "action": action, "select": select}
         return self._submit("/v1/calls", Result, body, options)
 
     @operation
-    def get_call(self, invocation_id: str, *, wait_ms: int = 0) -> Flow[Result]:
+    def get_call(self, invocation_id: str, *, wait_ms: int = 0, select: str | None = None) -> Flow[Result]:
         """A call as it stands. With `wait_ms`, wait that long for its end, through an approval too."""
-        return self._follow(f"/v1/calls/{segment(invocation_id)}", Result, _deadline(wait_ms), OPEN_STATUSES)
+        return self._follow(f"/v1/calls/{segment(invocation_id)}", Result, _deadline(wait_ms), OPEN_STATUSES, select)
 
     @operation
-    def read_page(self, invocation_id: str, *, offset: int = 0) -> Flow[TextPage]:
+    def read_page(self, invocation_id: str, *, offset: int = 0, select: str | None = None) -> Flow[TextPage]:
         """Read on in a result that is `truncated`."""
-        answer = yield from self._send("GET", f"/v1/calls/{segment(invocation_id)}/pages", params={"offset": offset})
+        params = {"offset": offset, "select": select}
+        answer = yield from self._send("GET", f"/v1/calls/{segment(invocation_id)}/pages", params=params)
         return TextPage.model_validate(answer)
 
     @operation
@@ -248,18 +253,21 @@ class Api(Connection):
         if outcome.status != Status.RUNNING or time.monotonic() >= deadline:
             return outcome
         own_id = outcome.invocation_id if isinstance(outcome, Result) else outcome.chain_id
+        own_path = f"{path}/{segment(own_id)}"
         try:
-            return (yield from self._follow(f"{path}/{segment(own_id)}", kind, deadline, (Status.RUNNING,)))
+            return (yield from self._follow(own_path, kind, deadline, (Status.RUNNING,), body.get("select")))
         except Unavailable as error:
             # It was accepted, so it goes on. Raising would hide its id and invite a second call.
             outcome.warnings.append(f"It could not be followed to its end: {error}")
             return outcome
 
-    def _follow(self, path: str, kind: type[Outcome], deadline: float, through: tuple[str, ...]) -> Flow[Outcome]:
+    def _follow(
+        self, path: str, kind: type[Outcome], deadline: float, through: tuple[str, ...], select: str | None = None
+    ) -> Flow[Outcome]:
         while True:
             asked_at = time.monotonic()
             wait_ms = max(0, min(round((deadline - asked_at) * 1000), LONG_POLL_MS))
-            answer = yield from self._send("GET", path, params={"wait_ms": wait_ms}, wait_ms=wait_ms)
+            answer = yield from self._send("GET", path, params={"wait_ms": wait_ms, "select": select}, wait_ms=wait_ms)
             outcome = kind.model_validate(answer)
             if outcome.status not in through or time.monotonic() >= deadline:
                 return outcome
