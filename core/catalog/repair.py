@@ -13,7 +13,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from core.catalog.schemas import Part, fits, whole_schema
+from core.catalog.schema_parts import Part, whole_schema
+from core.catalog.schemas import fits
 from core.catalog.tools import Tool
 
 # Of the arguments once they are repaired. With a request around them, that is as deep as a body may be.
@@ -54,8 +55,9 @@ def repair(tool: Tool, arguments: dict[str, Any]) -> Repaired:
     """What cannot be repaired stays as it is, for validation to refuse. `arguments` itself is never changed."""
     if not may_need_repair(tool, arguments):
         return Repaired(arguments)
-    repairer, schema, done = _Repairer(), whole_schema(tool), Repaired(arguments)
+    repairer, done = _Repairer(), Repaired(arguments)
     try:
+        schema = whole_schema(tool)
         # Again until nothing changes: a repair may decide which `if` or alternative holds.
         while True:
             value, slips = repairer.value(done.arguments, [schema], "", 0)

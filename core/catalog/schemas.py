@@ -3,11 +3,9 @@
 import json
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
-from typing import Any, TypeVar
-from urllib.parse import unquote
+from typing import Any
 
 import jsonschema_rs
 
@@ -15,8 +13,6 @@ from core.base.errors import InvalidArguments
 from core.catalog.documents import KeyPath, Numeral, as_flag, as_number, as_text
 from core.catalog.problems import suggestion
 from core.catalog.tools import Tool
-
-Kind = TypeVar("Kind", str, list[Any], dict[str, Any])
 
 MAX_REPORTED = 5
 
@@ -86,55 +82,6 @@ def typed(value: Any, schema: Any) -> Any:
     if isinstance(value, Numeral):
         return value.number if "number" in types or "integer" in types else str(value)
     return value
-
-
-@dataclass(frozen=True)
-class Part:
-    """A schema within a tool's. Its methods give an empty list for what is not there."""
-
-    node: Any
-    pointer: str
-    root: dict[str, Any]
-    validators: jsonschema_rs.ValidatorMap
-
-    def fits(self, value: Any) -> bool:
-        validator = self.validators.get(self.pointer)
-        return self.node is not False if validator is None else validator.is_valid(value)
-
-    def get(self, keyword: str, kind: type[Kind]) -> Kind:
-        found = self.node.get(keyword) if isinstance(self.node, dict) else None
-        return found if isinstance(found, kind) else kind()
-
-    def at(self, *keys: str | int) -> list["Part"]:
-        node, pointer = self.node, self.pointer
-        for key in keys:
-            if isinstance(node, list) and str(key).isdecimal() and int(key) < len(node):
-                node = node[int(key)]
-            elif isinstance(node, dict) and key in node:
-                node = node[key]
-            else:
-                return []
-            pointer += "/" + str(key).replace("~", "~0").replace("/", "~1")
-        return [Part(node, pointer, self.root, self.validators)]
-
-    def each(self, keyword: str) -> list["Part"]:
-        return [part for index in range(len(self.get(keyword, list))) for part in self.at(keyword, index)]
-
-    def referred(self) -> list["Part"]:
-        start, *keys = unquote(self.get("$ref", str)).split("/")
-        whole = Part(self.root, "#", self.root, self.validators)
-        return whole.at(*(key.replace("~1", "/").replace("~0", "~") for key in keys)) if start == "#" else []
-
-
-def whole_schema(tool: Tool) -> Part:
-    """The first use compiles every schema within it."""
-    return _whole(json.dumps(tool.input_schema))
-
-
-@lru_cache(maxsize=256)
-def _whole(text: str) -> Part:
-    schema = json.loads(text)
-    return Part(schema, "#", schema, jsonschema_rs.validator_map_for(schema, offline=True, validate_formats=False))
 
 
 def fits(tool: Tool, arguments: Mapping[str, Any]) -> bool:

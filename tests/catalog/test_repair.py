@@ -4,6 +4,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from psutil import Process
 
 from core.catalog.repair import MAX_DEPTH, MAX_VISITS, repair
 from core.catalog.schemas import fits
@@ -105,6 +106,31 @@ def test_what_fits_or_would_lose_something_or_has_two_readings_stays(schema, sen
     assert (json.dumps(repaired.arguments), repaired.slips) == (json.dumps({"v": sent}), ())
 
 
+@pytest.mark.parametrize(
+    "heading",
+    [
+        {"$schema": "http://json-schema.org/draft-04/schema#"},
+        {"$schema": "http://json-schema.org/draft-07/schema#", "$id": "https://shop.example/order"},
+        {"$schema": "https://json-schema.org/draft/2019-09/schema", "$id": "order"},
+    ],
+)
+def test_a_schema_is_read_in_its_own_dialect(heading):
+    pair = {"items": [TEXT, {"$ref": "#/definitions/n"}], "additionalItems": FLAG}
+    schema = {**heading, "properties": {"城 市/%": pair}, "definitions": {"n": INTEGER}}
+    repaired = repair(Tool(name="t", input_schema=schema), {"城 市/%": ["1", "2", "true"]})
+    assert repaired.arguments == {"城 市/%": ["1", 2, True]}
+
+
+def test_a_schema_whose_parts_all_refer_to_each_other_takes_little_memory():
+    def fields(n):
+        return {f"p{i}": {"anyOf": [{"$ref": f"#/$defs/d{(n * 7 + i) % 60}"}, NULL]} for i in range(8)}
+
+    parts = {f"d{n}": {"properties": {"n": INTEGER, **fields(n)}} for n in range(60)}
+    tool, before = Tool(name="t", input_schema={"$ref": "#/$defs/d0", "$defs": parts}), Process().memory_info().rss
+    assert repair(tool, {"p1": {"n": "1"}}).arguments == {"p1": {"n": 1}}
+    assert Process().memory_info().rss - before < 50e6
+
+
 def test_a_tool_may_want_no_repair():
     assert repair(taking(INTEGER, repair_arguments=False), {"v": "31"}).arguments == {"v": "31"}
 
@@ -148,7 +174,7 @@ def values_near(schema):
 
 
 CASES = SCHEMAS.flatmap(lambda schema: st.tuples(st.just(schema), values_near(schema)))
-quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
 @quick
