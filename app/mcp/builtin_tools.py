@@ -28,6 +28,7 @@ class Handle(Frozen):
 class FollowUp(Handle):
     wait_ms: int = Field(default=FOLLOW_UP_WAIT_MS, ge=0, le=MAX_WAIT_MS)
     offset: int | None = Field(default=None, ge=0)
+    select: str | None = Field(default=None, max_length=2000)
 
 
 def _field(kind: str, description: str, **more: Any) -> dict[str, Any]:
@@ -56,6 +57,7 @@ _SENDING = {
     **_CONTEXT,
 }
 _HANDLE = {"invocation_id": _field("string", "From the answer to a call or a chain.")}
+_SELECT = {"select": _field("string", "JMESPath, to get only part of the data, such as items[].{id: id, n: name}.")}
 _STEP = {
     "type": "object",
     "properties": {
@@ -76,6 +78,7 @@ FOLLOWING = [
             **_HANDLE,
             "wait_ms": _field("integer", f"How long to wait for its end. Default {FOLLOW_UP_WAIT_MS}."),
             "offset": _field("integer", "Only for a result that was cut: read its whole text from here. Start at 0."),
+            **_SELECT,
         },
         readOnlyHint=True,
         openWorldHint=False,
@@ -109,6 +112,7 @@ FIXED = [
         {
             "tool": _field("string", "The tool's name."),
             "arguments": _field("object", "As the tool's input schema describes them.", **_OPEN),
+            **_SELECT,
             **_SENDING,
         },
         readOnlyHint=False,

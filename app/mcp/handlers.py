@@ -123,7 +123,7 @@ class Handlers:
             return results.of_refusal(refusal, names)
 
     async def _submit(self, asking: Asking, request: CallRequest, origin: Origin) -> Result:
-        if asking.longest_wait_ms is None:
+        if asking.longest_wait_ms is None or request.select:
             return await self._calls.submit(asking.caller, request, origin)
         # Admission may spend some of the wait on an identical read that is under way.
         began = time.monotonic()
@@ -154,13 +154,14 @@ class Handlers:
     async def _result(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         asked, _ = asking.read(builtin_tools.FollowUp, arguments)
         calls, call_id = self._calls, asked.invocation_id
-        result = await calls.get(asking.caller, call_id, asked.wait_ms, asking.origin)
+        result = await calls.get(asking.caller, call_id, asked.wait_ms, asking.origin, select=asked.select)
         # A model may send an offset of 0 for a result that was never cut.
         if asked.offset is not None and result.truncated:
-            return results.of_page(call_id, asked.offset, await calls.page(asking.caller, call_id, asked.offset))
+            page = await calls.page(asking.caller, call_id, asked.offset, select=asked.select)
+            return results.of_page(call_id, asked.offset, page, asked.select)
         row = await calls.readable(asking.caller, call_id)
         # A chain from the configuration is a tool, and answers like one.
-        if row.outline is not None and row.tool not in self._live.current.chains:
+        if row.outline is not None and row.tool not in self._live.current.chains and not asked.select:
             return results.of_chain(await self._chains.get(asking.caller, call_id, 0, asking.origin))
         return results.of_result(self._names(asking, row.tool).result(result))
 

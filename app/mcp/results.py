@@ -1,5 +1,6 @@
 """Results and refusals as MCP tool results: text for the model, and the same facts for programs."""
 
+import json
 from contextlib import suppress
 from typing import Any
 
@@ -77,8 +78,8 @@ def of_search(found: Discovered) -> types.CallToolResult:
     return _answer(to_json(said).decode(), said)
 
 
-def of_page(call_id: str, offset: int, page: ResultPage) -> types.CallToolResult:
-    onward = "This is the end." if page.next_offset is None else _read_on(call_id, page.next_offset)
+def of_page(call_id: str, offset: int, page: ResultPage, select: str | None = None) -> types.CallToolResult:
+    onward = "This is the end." if page.next_offset is None else _read_on(call_id, page.next_offset, select)
     place = f"Characters {min(offset, page.total)} to {page.next_offset or page.total} of {page.total}. {onward}"
     return _answer(f"{place}\n{page.text}", page.model_dump())
 
@@ -98,8 +99,9 @@ def _attachments(result: Result) -> list[Any]:
     return (result.model_extra or {}).get("attachments") or []
 
 
-def _read_on(call_id: str, offset: int) -> str:
-    return f'To read on, call {RESULT} with {{"invocation_id": "{call_id}", "offset": {offset}}}.'
+def _read_on(call_id: str, offset: int, select: str | None = None) -> str:
+    arguments = {"invocation_id": call_id, "offset": offset, **({"select": select} if select else {})}
+    return f"To read on, call {RESULT} with {json.dumps(arguments, ensure_ascii=False)}."
 
 
 def _split(result: Result) -> tuple[Any, list[types.ContentBlock]]:
