@@ -26,7 +26,7 @@ def explain(
     api_key: ApiKey = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show why TOOL is hidden or a call refused, which policies apply and which target would serve."""
+    """Show why TOOL is hidden or a call refused, which policies and overlays apply and which target would serve."""
     pairs = [text.partition(":") for text in header or ()]
     if not all(colon for _, colon, _ in pairs):
         raise InvalidRequest("Write --header as `Name: value`.")
@@ -63,6 +63,11 @@ def _print(found: dict[str, Any]) -> None:
             notes = [column for column in ("condition", "why") if any(row[column] for row in rows)]
             typer.echo()
             print_table(rows, [kind, "applies", "effects", *notes])
+    if overlays := found.get("overlays"):
+        typer.echo()
+        print_table(
+            [{"overlay": it["place"], "sets": "; ".join(it["changes"])} for it in overlays], ["overlay", "sets"]
+        )
     if found["targets"]:
         serving = found["target"]
         rows = [{**it, "target": it["name"], "serves": _APPLIES[it["name"] == serving]} for it in found["targets"]]

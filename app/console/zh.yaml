@@ -204,6 +204,7 @@ Tags: 标签
 Retires on: 下线日期
 Successor: 替代工具
 Policies: 策略
+Changed by overlays: 经覆盖层修改
 Targets: 目标
 That depends on the arguments.: 是否生效取决于参数。
 Task: 任务

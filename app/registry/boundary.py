@@ -18,13 +18,15 @@ from core.catalog.crosschecks import texts
 from core.catalog.entries import Declared
 from core.catalog.kinds import built_in_kinds
 from core.catalog.kinds.http import HttpOperation
+from core.catalog.overlays import Overlay
 from core.catalog.places import Findings, Place
 from core.catalog.problems import Problem
 from core.catalog.targets import Target
 from core.catalog.teams import Team
+from core.catalog.tools import Tool
 from core.policy.patterns import matcher
 
-_SECTIONS = ("tools", "routes", "chains", "targets", "policies", "rules", "schedules")
+_SECTIONS = ("tools", "routes", "chains", "targets", "policies", "rules", "schedules", "overlays")
 _FILE_DATABASES = ("sqlite", "duckdb")
 _PORTS = {"http": 80, "https": 443, "redis": 6379, "rediss": 6379, "amqp": 5672, "amqps": 5671, "postgresql": 5432}
 # Drivers take other hosts, sockets and local files through the rest.
@@ -83,7 +85,7 @@ class _Boundary:
         name, value, place = entry
         if section not in _SECTIONS:
             return self._refuse(place, f"may not declare {section}")
-        if section != "rules" and not self._team.may_name(name):
+        if section not in ("rules", "overlays") and not self._team.may_name(name):
             self._refuse(place, f"may not use the name '{name}'; its names are {', '.join(self._team.names)}")
         # References first: the checks below resolve them.
         if section not in ("routes", "targets") or self._references_are_own(value, place):
@@ -109,10 +111,17 @@ class _Boundary:
                 self._refuse(place, f"may name only its own tools here, and '{pattern}' reaches further")
 
     def _check_tools(self, name: str, tool: Any, place: Place) -> None:
-        if tool.owner not in ("", self._team.name):
-            self._refuse(place.at("owner"), "may not name another owner")
         if (family := name.rpartition("@")[0]) in self._declared["tools"] and not self._owns("tools", family):
             self._refuse(place, f"may not add a version to '{family}', which is not in its part")
+        self._check_keys(tool, place)
+
+    def _check_overlays(self, _: str, overlay: Overlay, place: Place) -> None:
+        self._may_govern(overlay.apply_to, place.at("apply_to"))
+        self._check_keys(Tool(name="overlay", **overlay.keys), place)
+
+    def _check_keys(self, tool: Tool, place: Place) -> None:
+        if tool.owner not in ("", self._team.name):
+            self._refuse(place.at("owner"), "may not name another owner")
         self._may_call(tool.fallback, place.at("fallback"))
         self._may_call(tool.successor, place.at("successor"))
         self._may_govern(tool.invalidates, place.at("invalidates"))

@@ -52,19 +52,24 @@ def compile_whole(old: Version, sent: Bundle) -> tuple[Bundle, Report]:
             part = part_of(old.bundle, team)
             adapters = part.adapters | part_of(sent, team).adapters
             bundle = with_part(bundle, team, Bundle(files=part.files, adapters=adapters))
-        report = compile_bundle(bundle)
+        report = compile_bundle(bundle, _unchanged(old.bundle, bundle))
         declared = [team for team in kept if team.name in report.declared["teams"]]
         if declared == kept:
             return bundle, report
         kept = declared
 
 
-def compile_part(old: Version, team: Team, part: Bundle) -> tuple[Bundle, Report]:
+def compile_part(old: Version, team: Team, part: Bundle, *, stored: bool = False) -> tuple[Bundle, Report]:
+    """`stored` says that the part comes from the store, as in a rollback."""
     bundle = with_part(old.bundle, team, part)
-    report = compile_bundle(bundle)
+    report = compile_bundle(bundle, bundle.files if stored else _unchanged(old.bundle, bundle))
     if problems := [*trespasses(team, report), *_foreign_adapters(old.bundle, bundle, team, report)]:
         raise Forbidden(BrokenConfiguration(problems).message)
     return bundle, report
+
+
+def _unchanged(old: Bundle, new: Bundle) -> set[str]:
+    return {name for name, text in new.files.items() if old.files.get(name) == text}
 
 
 def _foreign_adapters(old: Bundle, new: Bundle, team: Team, report: Report) -> list[Problem]:

@@ -86,7 +86,7 @@ class Registry:
             await self._require_base(asked.base, old, team)
         version = (await self.versions.find(asked.version)).version if asked.version else await self._previous(team)
         if team:
-            new, _ = await self._build(old, team, part_of(await self.versions.bundle(version), team))
+            new, _ = await self._build(old, team, part_of(await self.versions.bundle(version), team), stored=True)
         else:
             new = await self.versions.load(version)
         diff = await self.versions.diff(old, new, caller)
@@ -148,9 +148,11 @@ class Registry:
                 "Edit those files, or start it without --config."
             )
 
-    async def _build(self, old: Version, team: Team | None, sent: Bundle) -> tuple[Version, list[Problem]]:
+    async def _build(
+        self, old: Version, team: Team | None, sent: Bundle, *, stored: bool = False
+    ) -> tuple[Version, list[Problem]]:
         bundle, report = await asyncio.to_thread(
-            lambda: compile_part(old, team, sent) if team else compile_whole(old, sent)
+            lambda: compile_part(old, team, sent, stored=stored) if team else compile_whole(old, sent)
         )
         warnings = [it for it in report.warnings if team is None or it.file.startswith(team.prefix)]
         return Version(bundle, report.require()), warnings
@@ -202,7 +204,7 @@ class Registry:
             raise StaleBase.of(request.base, await self.versions.head())
         new = await self.versions.load(request.version)
         if team:
-            await self._build(old, team, part_of(new.bundle, team))
+            await self._build(old, team, part_of(new.bundle, team), stored=True)
         await self._refuse_commands(old, new)
         require_passed(await self._dry_run.run(old, new, request, unreviewed=False))
         return await self._publish(new, await asyncio.to_thread(compare, old, new), author)

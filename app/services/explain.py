@@ -1,8 +1,9 @@
 """Why a tool is hidden or a call refused, which policies bind it, and which target would serve. Nothing is sent."""
 
 import contextlib
+import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
@@ -17,10 +18,13 @@ from core.base.errors import Forbidden, InvalidArguments, NotFound, ReachError, 
 from core.base.model import Frozen
 from core.base.variables import MissingVariable, Variables
 from core.calls.planning import Planner, check_size, draft_row
+from core.calls.presets import IdentityLacking, preset_values
+from core.calls.repairing import repair_call
 from core.calls.requests import CallRequest, Label
 from core.calls.route_matching import hints_of, narrow
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
+from core.catalog.overlays import Overlaid
 from core.catalog.policies import Policy, Rule
 from core.catalog.targets import Target
 from core.catalog.tools import Tool
@@ -32,6 +36,7 @@ from core.policy.conditions import compile_condition
 from core.policy.facts import CallFacts
 from core.policy.patterns import matcher
 from core.policy.quotas import Quotas
+from core.registry.redaction import redact
 
 _BY_ARGUMENTS = "That depends on the arguments."
 
@@ -61,6 +66,11 @@ class Candidate(Frozen):
     why: str
 
 
+class OverlayFinding(Frozen):
+    place: str = Field(description="Its file and line.")
+    changes: tuple[str, ...] = Field(description="The keys that it sets. Admins see what it does to each argument.")
+
+
 class Explanation(Frozen):
     tool: str
     caller: str
@@ -74,6 +84,7 @@ class Explanation(Frozen):
     approval_roles: tuple[str, ...] = ()
     rules: tuple[Finding, ...] = Field(default=(), description="For admins only.")
     policies: tuple[Finding, ...] = ()
+    overlays: tuple[OverlayFinding, ...] = Field(default=(), description="Those that changed the tool, in order.")
     target: str | None = Field(default=None, description="The target that would serve.")
     targets: tuple[Candidate, ...] = Field(default=(), description="Those that match, in order of preference.")
 
@@ -111,9 +122,9 @@ class Explainer:
             session_id=request.session_id,
             hints=hints_of(catalog, request, {name.lower(): value for name, value in request.headers.items()}),
         )
-        question = _Question(catalog, call, "arguments" in request.model_fields_set, asker.is_admin)
         refusal = None
         try:
+            call, _ = await repair_call(catalog, call)
             # The very checks that admit a call, so that the two cannot drift apart.
             await check_size(catalog, self.planner.plan(catalog, call, draft_row(catalog, call), request.budget_ms))
         except ReachError as error:
@@ -126,9 +137,17 @@ class Explainer:
             return _refused(found, error)
         found = found.model_copy(update={"roles": subject.roles, "permissions": subject.permissions})
         if (tool := catalog.tools.get(call.tool)) is None:
-            return _refused(found, refusal)
-        question = replace(question, call=call.model_copy(update={"subject": subject}))
-        return await self._about(tool, question, found, refusal)
+            found = _refused(found, refusal)
+            if asker.is_admin and call.tool in catalog.hidden:
+                overlays = _overlays(catalog, call.tool, for_admin=True)
+                return found.model_copy(update={"reason": "An overlay hides it.", "overlays": overlays})
+            return found
+        has_arguments, preset = "arguments" in request.model_fields_set, preset_values(tool, subject)
+        # Whether a default is sent depends on the arguments.
+        if tool.presets and not has_arguments:
+            preset = {name: value for name, value in preset.items() if name in tool.presets.reserved}
+        call = call.model_copy(update={"subject": subject, "arguments": preset | call.arguments})
+        return await self._about(tool, _Question(catalog, call, has_arguments, asker.is_admin), found, refusal)
 
     async def _caller(self, asker: Caller, request: ExplainRequest) -> Caller:
         name, tenant = request.on_behalf_of or asker.id, request.tenant_id or asker.tenant
@@ -149,7 +168,7 @@ class Explainer:
         reason = decision.reason
         if visible and not asked.has_arguments and refusal:
             # A refusal by one of a chain's steps stands, whatever the chain's own arguments.
-            own = not refusal.message.startswith("Step ")
+            own = not refusal.message.startswith("Step ") and not isinstance(refusal, IdentityLacking)
             if own and isinstance(refusal, Forbidden | InvalidArguments):
                 refusal, reason = None, reason if decision.allowed else "A rule leaves it to the call's arguments."
         if tool.name in self.held():
@@ -177,6 +196,7 @@ class Explainer:
             "approval_roles": tuple(dict.fromkeys(roles)),
             "rules": tuple(_rules(tool, asked)) if asked.for_admin else (),
             "policies": tuple(policy for policy in policies if asked.for_admin or policy.applies is not False),
+            "overlays": _overlays(catalog, tool.name, for_admin=asked.for_admin),
             "target": serving,
             "targets": tuple(candidates),
         }
@@ -223,6 +243,25 @@ def _state(target: Target, down: set[str], broken: set[str]) -> Literal["ready",
     except MissingVariable:
         return "disabled"
     return "breaker_open" if target.name in broken else "down" if target.name in down else "ready"
+
+
+def _overlays(catalog: Catalog, name: str, *, for_admin: bool) -> tuple[OverlayFinding, ...]:
+    return tuple(
+        OverlayFinding(place=it.place, changes=_changes(it, for_admin)) for it in catalog.overlaid.get(name, ())
+    )
+
+
+def _changes(overlaid: Overlaid, for_admin: bool) -> tuple[str, ...]:
+    overlay = overlaid.overlay
+    keys = [*overlay.keys, *([] if overlay.hidden is None else [f"hidden: {json.dumps(overlay.hidden)}"])]
+    if not for_admin:
+        return (*keys, "arguments") if overlaid.arguments else tuple(keys)
+    for name in overlaid.arguments:
+        said = redact(overlay.arguments[name].model_dump(exclude_unset=True), ("overlays", "arguments", name))
+        for key, value in said.items():
+            shown = "" if key == "description" else f": {json.dumps(value, ensure_ascii=False)}"
+            keys.append(f"arguments.{name}.{key}{shown}")
+    return tuple(keys)
 
 
 def _rules(tool: Tool, asked: _Question) -> list[Finding]:

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from core.auth.identity import Subject
@@ -10,12 +12,13 @@ from core.base.errors import Forbidden, InvalidRequest, ReachError
 from core.base.settings import Settings
 from core.calls.checks import deprecation, find_tool
 from core.calls.plans import chain_of, shaping_of
+from core.calls.presets import check_arguments, check_presets, for_fallback, preset_values, with_presets
 from core.calls.route_matching import narrow
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
-from core.catalog.chains import INLINE, Chain
+from core.catalog.chains import INLINE, Chain, Step
 from core.catalog.kinds import operation_of
-from core.catalog.schemas import validate_arguments
+from core.catalog.repair import may_need_repair, repair
 from core.catalog.tools import MAX_BUDGET_MS, Action, Tool
 from core.chains.counting import check_counts, may_be_too_large
 from core.chains.expressions import is_literal
@@ -75,7 +78,9 @@ class Planner:
             tool, applied = _INLINE, Applied()
         else:
             tool = find_tool(catalog, subject, call.tool)
-            applied = _check_call(catalog, subject, tool, call, row)
+            asked = for_fallback(tool, call) if call.is_fallback else call
+            call = with_presets(tool, subject, asked)
+            applied = _check_call(catalog, subject, tool, call, asked.arguments, row)
         chain = inline or catalog.chains.get(tool.name)
         masks = tuple(dict.fromkeys((*applied.masks, *call.masks)))
         return Plan(
@@ -97,16 +102,15 @@ class Planner:
         visible = visible_tools(catalog, subject)
         for step in chain.steps:
             for part in step.calls:
-                try:
+                with _blaming(step):
                     self._switches.check(subject.caller, part.tool)
                     tool = find_tool(catalog, subject, part.tool)
                     if tool.name not in visible:
                         authorize(catalog, subject, tool, {})
-                    if is_literal(part.arguments):
-                        validate_arguments(tool, part.arguments)
-                        authorize(catalog, subject, tool, part.arguments)
-                except ReachError as refusal:
-                    raise type(refusal)(f"Step {step.id}: {refusal.message}") from None
+                    if is_literal(part.arguments) and not may_need_repair(tool, part.arguments):
+                        _check_literal(catalog, subject, tool, part.arguments)
+                    else:
+                        check_presets(tool, subject, part.arguments, preset_values(tool, subject))
         outline = Outline.of(chain)
         row.outline = outline.model_dump(mode="json")
         index = {step.id: number for number, step in enumerate(chain.steps)}
@@ -114,12 +118,38 @@ class Planner:
 
 
 async def check_size(catalog: Catalog, plan: Plan) -> None:
-    """Refuse a chain that is sure to pass its limits halfway. Its expressions may be slow, so this takes a thread."""
-    if plan.chain and may_be_too_large(chain := chain_of(plan), catalog.chains):
+    """The checks of a chain that may be slow, and so take a thread: its limits, and steps that need repair."""
+    if plan.chain is None:
+        return
+    chain = chain_of(plan)
+    for step in chain.steps:
+        for part in step.calls:
+            tool = catalog.tools[part.tool]
+            if is_literal(part.arguments) and may_need_repair(tool, part.arguments):
+                repaired = await asyncio.to_thread(repair, tool, part.arguments)
+                with _blaming(step):
+                    _check_literal(catalog, plan.call.subject, tool, repaired.arguments)
+    if may_be_too_large(chain, catalog.chains):
         await asyncio.to_thread(check_counts, chain, plan.call.arguments, catalog.chains)
 
 
-def _check_call(catalog: Catalog, subject: Subject, tool: Tool, call: Call, row: CallRow) -> Applied:
+@contextmanager
+def _blaming(step: Step) -> Iterator[None]:
+    try:
+        yield
+    except ReachError as refusal:
+        raise type(refusal)(f"Step {step.id}: {refusal.message}") from None
+
+
+def _check_literal(catalog: Catalog, subject: Subject, tool: Tool, arguments: dict[str, Any]) -> None:
+    sent = preset_values(tool, subject) | arguments
+    check_arguments(tool, subject, arguments, sent)
+    authorize(catalog, subject, tool, sent)
+
+
+def _check_call(
+    catalog: Catalog, subject: Subject, tool: Tool, call: Call, asked: dict[str, Any], row: CallRow
+) -> Applied:
     applied = policies_for(catalog, subject, tool, call.arguments)
     masks = [*applied.masks, *call.masks]
     # A chain's input is on its way to its steps, so their masks hold for its record too.
@@ -127,9 +157,10 @@ def _check_call(catalog: Catalog, subject: Subject, tool: Tool, call: Call, row:
         masks += policies_for(catalog, subject, catalog.tools[name], call.arguments).masks
     row.arguments = mask(strike(call.shown_arguments or call.arguments, call.hidden), masks)
     # A caller who may use the tool hears of a missing argument before any rule over it; others learn nothing.
-    if tool.name in visible_tools(catalog, subject):
-        _check_action(tool, call.action)
-        validate_arguments(tool, call.arguments)
+    if tool.name not in visible_tools(catalog, subject):
+        authorize(catalog, subject, tool, call.arguments)
+    _check_action(tool, call.action)
+    check_arguments(tool, subject, asked, call.arguments)
     authorize(catalog, subject, tool, call.arguments)
     if call.is_fallback and applied.approval:
         raise Forbidden(f"{tool.name} needs approval, so it cannot be a fallback.")

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from core.catalog.chains import Chain
+from core.catalog.overlays import Overlaid, Overlay
 from core.catalog.policies import Policy, Summarizer, Webhook
 from core.catalog.schedules import Schedule
 from core.catalog.selection import Selection
@@ -29,3 +30,8 @@ class Catalog:
     schedules: tuple[Schedule, ...] = ()
     summarizer: Summarizer | None = None
     teams: tuple[Team, ...] = ()
+    # `tools` are as these left them.
+    overlays: tuple[Overlay, ...] = ()
+    overlaid: Mapping[str, tuple[Overlaid, ...]] = field(default_factory=dict)
+    # The tools that overlays hide. They are not among `tools`, so nothing can offer or call them by mistake.
+    hidden: frozenset[str] = frozenset()

@@ -1,25 +1,27 @@
 """Joins chains and schedules to the tools that they call."""
 
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
 
 from core.base.errors import InvalidArguments, InvalidChain
 from core.catalog.chains import Chain, Compensation, Step
 from core.catalog.linking import Linker
+from core.catalog.overlay_links import Overlayer
 from core.catalog.places import Place
+from core.catalog.repair import repair
+from core.catalog.reserved_names import refuse_reserved
 from core.catalog.schedules import Schedule
 from core.catalog.schemas import typed, validate_arguments
+from core.catalog.tools import Tool
 
 Calling = TypeVar("Calling", Step, Compensation, Schedule)
 
 
-def link_chains(linker: Linker) -> None:
+def link_chains(linker: Linker, overlayer: Overlayer) -> None:
     declared = {name: it for name, it in linker.declared["chains"].items() if it.value and name in linker.tools}
     for name, (_, chain, place) in declared.items():
         linker.chains[name] = _linked(linker, chain, place)
-        for key in ("cache", "fallback"):
-            if getattr(linker.tools[name], key):
-                linker.findings.error(place.at(key), f"a chain takes no '{key}'; give it to the tools of its steps")
     calls = {name: sorted(tools_of(chain)) for name, chain in linker.chains.items()}
     try:
         inner_first = [name for name in TopologicalSorter(calls).static_order() if name in calls]
@@ -28,7 +30,13 @@ def link_chains(linker: Linker) -> None:
         linker.findings.error(declared[circle[0]].place, f"chains call each other in a circle: {' -> '.join(circle)}")
         return
     for name in inner_first:
-        _inherit(linker, name, calls[name], declared[name].place)
+        called = [linker.tools[tool] for tool in calls[name] if tool in linker.tools]
+        overlayer.apply(name, partial(_inheriting, called))
+        _check_keys(linker, linker.tools[name], called)
+        for index, step in enumerate(linker.chains[name].steps if name not in linker.hidden else ()):
+            _warn_of_refusals(linker, step, declared[name].place.at("steps", index))
+            if step.compensate:
+                _warn_of_refusals(linker, step.compensate, declared[name].place.at("steps", index, "compensate"))
 
 
 def link_schedules(linker: Linker) -> None:
@@ -36,9 +44,10 @@ def link_schedules(linker: Linker) -> None:
     for name, entry in schedules.items():
         schedule = _with_typed_arguments(linker, entry.value, entry.place, "this schedule")
         schedules[name] = entry._replace(value=schedule)
-        if tool := linker.tools.get(schedule.tool):
+        _warn_of_refusals(linker, schedule, entry.place)
+        if (tool := linker.tools.get(schedule.tool)) and tool.name not in linker.hidden:
             try:
-                validate_arguments(tool, schedule.arguments)
+                validate_arguments(tool, repair(tool, schedule.arguments).arguments)
             except InvalidArguments as error:
                 linker.findings.error(entry.place.at("arguments"), error.message)
 
@@ -66,19 +75,37 @@ def _with_typed_arguments(linker: Linker, call: Calling, place: Place, who: str)
     return call.model_copy(update={"arguments": typed(call.arguments, tool.input_schema if tool else None)})
 
 
-def _inherit(linker: Linker, name: str, called: list[str], place: Place) -> None:
+def _warn_of_refusals(linker: Linker, call: Calling, place: Place) -> None:
+    """Not errors, or one team's chain could keep another from changing its own tool."""
+    tool = linker.tools.get(call.tool)
+    if call.tool in linker.hidden:
+        linker.findings.warn(place.at("tool"), f"an overlay hides '{call.tool}', so this call will be refused")
+    elif tool and tool.presets:
+        try:
+            refuse_reserved(tool.presets, call.arguments)
+        except InvalidArguments as error:
+            message = f"an overlay on '{call.tool}' will refuse this call: {error.message}"
+            linker.findings.warn(place.at("arguments"), message)
+
+
+def _inheriting(called: list[Tool], chain: Tool) -> Tool:
     """A chain needs every permission that its steps need, and is a read only if they all are."""
-    chain = linker.tools[name]
-    tools = [linker.tools[tool] for tool in called if tool in linker.tools]
-    write = next((tool.name for tool in tools if not tool.is_read), None)
     update: dict[str, Any] = {
-        "permissions": tuple(dict.fromkeys(needed for tool in (chain, *tools) for needed in tool.permissions))
+        "permissions": tuple(dict.fromkeys(needed for tool in (chain, *called) for needed in tool.permissions))
     }
-    if write and chain.is_read:
-        linker.findings.error(place.at("idempotency"), f"the chain '{name}' cannot be query_safe: it calls '{write}'")
-    elif not write and "idempotency" not in chain.model_fields_set:
+    if all(tool.is_read for tool in called) and "idempotency" not in chain.model_fields_set:
         update["idempotency"] = "query_safe"
-    linker.tools[name] = chain.model_copy(update=update)
+    return chain.model_copy(update=update)
+
+
+def _check_keys(linker: Linker, chain: Tool, called: list[Tool]) -> None:
+    for key in ("cache", "fallback"):
+        if getattr(chain, key):
+            message = f"a chain takes no '{key}'; give it to the tools of its steps"
+            linker.findings.error(linker.place_of(chain.name, key), message)
+    if chain.is_read and (write := next((tool.name for tool in called if not tool.is_read), None)):
+        message = f"the chain '{chain.name}' cannot be query_safe: it calls '{write}'"
+        linker.findings.error(linker.place_of(chain.name, "idempotency"), message)
 
 
 def tools_of(chain: Chain | None) -> set[str]:

@@ -2,7 +2,7 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +14,12 @@ from core.catalog.crosschecks import check_references, check_variables, scan_tex
 from core.catalog.entries import Declared, Draft
 from core.catalog.linking import Declarations, Linker
 from core.catalog.majors import covering, split_major
+from core.catalog.overlay_links import Overlayer
 from core.catalog.places import File, Findings, Place
 from core.catalog.problems import BrokenConfiguration, Problem
 from core.catalog.sections import SETTINGS, read_file
 from core.catalog.selection import Selection
+from core.catalog.tools import Tool
 
 __all__ = ["Problem", "Report", "compile_bundle", "load_catalog"]
 
@@ -56,25 +58,32 @@ def load_catalog(path: Path | str) -> Catalog:
     return compile_bundle(read_bundle(Sources(config=Path(path)))).require()
 
 
-def compile_bundle(bundle: Bundle) -> Report:
+def compile_bundle(bundle: Bundle, stored: Collection[str] = ()) -> Report:
+    """`stored` names the files that were published as they are, perhaps by a release that checked less."""
     # Nearly all that is made here is kept, so collections along the way would cost time and free nothing.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _compile(bundle)
+        return _compile(bundle, stored)
     finally:
         if collecting:
             gc.enable()
 
 
-def _compile(bundle: Bundle) -> Report:
+def _compile(bundle: Bundle, stored: Collection[str]) -> Report:
     global _latest
     _latest = files = {name: _read(name, text) for name, text in sorted(bundle.files.items()) if not holds_tasks(name)}
     findings = Findings(errors=list(bundle.problems))
     declared = _gather((file.draft for file in files.values()), findings)
+    for name, file in files.items():
+        (findings.warnings if name in stored else findings.errors).extend(file.draft.new_errors)
     linker = Linker(declared, findings, complete=not bundle.problems and not declared["unreadable"])
     linker.link(bundle.adapters)
-    link_chains(linker)
+    overlayer = Overlayer(linker)
+    overlayer.apply_to_routed()
+    link_chains(linker, overlayer)
+    overlayer.warn_of_unused()
+    linker.finish()
     link_schedules(linker)
     check_references(linker)
     check_variables({name: at for file in reversed(files.values()) for name, at in file.variables.items()}, findings)
@@ -130,6 +139,9 @@ def _catalog(version: str, linker: Linker) -> Catalog:
             }
         return found
 
+    def shown(entries: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: entry for name, entry in entries.items() if name not in linker.hidden}
+
     settings: dict[str, Any] = {
         section: tuple(values(section).values()) if setting.many else next(iter(values(section).values()))
         for section, setting in SETTINGS.items()
@@ -137,14 +149,22 @@ def _catalog(version: str, linker: Linker) -> Catalog:
     }
     return Catalog(
         version=version,
-        tools=linker.tools,
-        routes=linker.routes,
-        chains=linker.chains,
+        tools={name: _without_links_to(linker.hidden, tool) for name, tool in shown(linker.tools).items()},
+        routes=shown(linker.routes),
+        chains=shown(linker.chains),
+        overlays=tuple(values("overlays").values()),
+        overlaid=linker.overlaid,
+        hidden=frozenset(linker.hidden),
         targets=linker.targets,
         roles=values("roles"),
         routing=Selection(**values("routing"), rules=tuple(values("rules").values())),
         **settings,
     )
+
+
+def _without_links_to(hidden: Collection[str], tool: Tool) -> Tool:
+    gone = [key for key in ("fallback", "successor") if getattr(tool, key) in hidden]
+    return tool.model_copy(update=dict.fromkeys(gone)) if gone else tool
 
 
 def _in_order(problems: list[Problem]) -> tuple[Problem, ...]:

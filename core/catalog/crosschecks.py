@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import permutations
 from typing import Any
 
@@ -11,6 +12,7 @@ from pydantic import BaseModel
 from core.base.variables import REFERENCE
 from core.catalog.documents import KeyPath
 from core.catalog.entries import Draft
+from core.catalog.identity_references import ANY_IDENTITY_REFERENCE, IDENTITY_REFERENCE, advice
 from core.catalog.kinds.http_wire import CREDENTIAL_NAME
 from core.catalog.linking import Linker
 from core.catalog.majors import name_of, split_major
@@ -27,31 +29,40 @@ _WITH_VARIABLES = ("targets", "routes", "routing", "notifications", "summarizer"
 def check_references(linker: Linker) -> None:
     declared, tools, findings = linker.declared, linker.tools, linker.findings
     for name, tool in tools.items():
-        place = declared["tools"][name].place
+        at = partial(linker.place_of, name)
         # Without its route, a tool's default idempotency is not known.
         is_write = not tool.is_read and name in linker.routes
         for key in ("cache", "fallback"):
             if getattr(tool, key) and is_write:
-                findings.error(place.at(key), f"'{key}' is for query_safe tools, and '{name}' is not one")
+                findings.error(at(key), f"'{key}' is for query_safe tools, and '{name}' is not one")
         if tool.fallback:
-            linker.require("tools", tool.fallback, place.at("fallback"), "the fallback is the tool")
+            linker.require("tools", tool.fallback, at("fallback"), "the fallback is the tool")
             other = tools.get(tool.fallback)
             if tool.fallback == name:
-                findings.error(place.at("fallback"), f"'{name}' cannot be its own fallback")
+                findings.error(at("fallback"), f"'{name}' cannot be its own fallback")
             elif other and not other.is_read and (other.name in linker.routes or other.name in linker.chains):
-                findings.error(place.at("fallback"), f"the fallback '{other.name}' must be query_safe")
+                findings.error(at("fallback"), f"the fallback '{other.name}' must be query_safe")
+            elif tool.fallback in linker.hidden and name not in linker.hidden:
+                findings.warn(at("fallback"), f"an overlay hides '{tool.fallback}', so '{name}' has no fallback")
         family, major = split_major(name)
         if major is not None and name_of(tools, family, major) != name:
-            findings.error(place, f"'{family}' is version {major} already, so '{name}' would be a second one")
+            findings.error(
+                declared["tools"][name].place,
+                f"'{family}' is version {major} already, so '{name}' would be a second one",
+            )
         if tool.successor:
-            linker.require("tools", tool.successor, place.at("successor"), "the successor is the tool")
+            linker.require("tools", tool.successor, at("successor"), "the successor is the tool")
         for outdated in tool.invalidates:
-            linker.require("tools", outdated, place.at("invalidates"), f"'{name}' invalidates the tool")
+            linker.require("tools", outdated, at("invalidates"), f"'{name}' invalidates the tool")
         if tool.compress and tool.compress.method == "summarize" and not declared["summarizer"]:
-            findings.warn(place.at("compress"), "there is no 'summarizer' section, so passages are picked instead")
+            findings.warn(at("compress"), "there is no 'summarizer' section, so passages are picked instead")
 
     for _, policy, place in declared["policies"].values():
         _check_patterns(policy.apply_to, declared["tools"], place.at("apply_to"), findings)
+    overlays = declared["overlays"].values()
+    families = {*declared["tools"], *(split_major(name)[0] for name in declared["tools"])} if overlays else set()
+    for _, overlay, place in overlays:
+        _check_patterns(overlay.apply_to, families, place.at("apply_to"), findings)
     for _, rule, place in declared["rules"].values():
         _check_patterns(rule.allow, declared["tools"], place.at("allow"), findings)
         _check_patterns(rule.deny, declared["tools"], place.at("deny"), findings)
@@ -62,7 +73,7 @@ def check_references(linker: Linker) -> None:
 
 def _check_patterns(patterns: tuple[str, ...], tools: Collection[str], place: Place, findings: Findings) -> None:
     for pattern in patterns:
-        if pattern != "*" and pattern not in tools and not any(map(matcher((pattern,)), tools)):
+        if pattern != "*" and pattern not in tools and not ("*" in pattern and any(map(matcher((pattern,)), tools))):
             findings.warn(place, f"{place.path[-1]}: '{pattern}' matches no tool")
 
 
@@ -78,6 +89,15 @@ def scan_text(draft: Draft) -> dict[str, Place]:
                 if name := _literal_credential(path, text):
                     message = f"'{name}' looks like a credential, and would be stored as typed; use ${{VARIABLE}}"
                     draft.warn(place.at(*path), message)
+                # In an operation, `{user.id}` is the placeholder of an argument with that name.
+                if found := (IDENTITY_REFERENCE if section == "routes" else ANY_IDENTITY_REFERENCE).search(text):
+                    draft.new_errors.append(place.at(*path).problem(advice(found)))
+    for _, value, place in (*draft.declared.get("chains", ()), *draft.declared.get("schedules", ())):
+        for path, text in texts(value):
+            # Within a longer argument, it may be a template for the target to fill.
+            if found := IDENTITY_REFERENCE.search(text):
+                problems = draft.new_errors if found[0] == text else draft.warnings
+                problems.append(place.at(*path).problem(advice(found)))
     return variables
 
 

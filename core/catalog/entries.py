@@ -13,7 +13,9 @@ from core.catalog.kinds import UnknownKind, kind_of
 from core.catalog.kinds.http import split_endpoint
 from core.catalog.kinds.http_wire import HEADER_NAME
 from core.catalog.majors import major_of, split_major
+from core.catalog.overlays import Overlay
 from core.catalog.places import Findings, Place
+from core.catalog.problems import Problem
 from core.catalog.schemas import BadSchema, check_input_schema, to_json_schema
 from core.catalog.targets import Condition, Target
 from core.catalog.tools import Tool
@@ -55,6 +57,8 @@ class Draft(Findings):
     # What each faultless tool entry declared, by its content, in this version of the file and in the one before.
     sound: dict[str, dict[str, tuple[str, Any]]] = field(default_factory=dict)
     reusable: dict[str, dict[str, tuple[str, Any]]] = field(default_factory=dict)
+    # Errors that an earlier release let pass. In a file that is stored already, they are only warnings.
+    new_errors: list[Problem] = field(default_factory=list)
 
     def declare(self, section: str, name: str, value: Any, place: Place) -> None:
         self.declared.setdefault(section, []).append(Declared(name, value, place))
@@ -111,6 +115,20 @@ def read_target(entry: dict[str, Any], place: Place, draft: Draft) -> None:
     target = _target(entry, place, draft)
     if isinstance(name := as_text(entry.get("name")), str):
         draft.declare("targets", name, target, place)
+
+
+def read_overlay(entry: dict[str, Any], place: Place, draft: Draft) -> None:
+    rest = dict(entry)
+    for key in _take(rest, frozenset({*_NAME_KEYS, *ROUTE_KEYS, *TARGET_KEYS, "endpoint", "method", "path", "steps"})):
+        hint = "; `apply_to` says which tools it changes" if key in _NAME_KEYS else ""
+        draft.error(place.at(key), f"{key}: an overlay cannot change a tool's name, target or operation{hint}")
+    for key in _take(rest, frozenset(Overlay.model_fields) - keys_of(Overlay)):
+        draft.error(place.at(key), unknown_key(key, keys_of(Overlay)))
+    tool = _tool("overlay", _take(rest, TOOL_KEYS), place, draft)
+    overlay = build(Overlay, rest, place, draft, also=TOOL_KEYS)
+    if tool and overlay:
+        keys = {key: getattr(tool, key) for key in sorted(tool.model_fields_set - {"name"})}
+        draft.declare("overlays", f"{place.file.name}{place.path}", overlay.model_copy(update={"keys": keys}), place)
 
 
 def _named(entry: dict[str, Any], place: Place, draft: Draft) -> tuple[str | None, dict[str, Any]]:

@@ -14,6 +14,7 @@ from core.catalog.kinds import kind_of
 from core.catalog.kinds.base import Operation
 from core.catalog.kinds.command import CommandOperation
 from core.catalog.kinds.sql import SqlOperation
+from core.catalog.overlays import Overlaid
 from core.catalog.places import Findings, Place
 from core.catalog.problems import Problem, suggestion
 from core.catalog.targets import Leg, Route, Target
@@ -37,6 +38,12 @@ class Linker:
         self.targets: dict[str, Target] = {name: it.value for name, it in declared["targets"].items() if it.value}
         self.routes: dict[str, Route] = {}
         self.chains: dict[str, Chain] = {}
+        # Those of each tool's legs.
+        self.operations: dict[str, list[Operation]] = {}
+        self.overlaid: dict[str, tuple[Overlaid, ...]] = {}
+        self.hidden: set[str] = set()
+        # By tool and key, the overlay that set it.
+        self.key_places: dict[tuple[str, str], Place] = {}
 
     def link(self, adapters: Mapping[str, AdapterFile]) -> None:
         python = self._served_by(adapters)
@@ -49,9 +56,26 @@ class Linker:
                 self._link_route(name, python.get(name))
             elif name in self.tools:
                 self.tools[name] = with_acts(self.tools[name], [CHAIN])
+
+    def finish(self) -> None:
+        """What depends on keys that overlays may have changed."""
         for name, tool in self.tools.items():
+            if name in self.operations and not self.routes[name].python:
+                self._check_placeholders(tool)
+            if deletes(tool):
+                self._check_destructive(name)
             if tool.action == "submit_task" and "budget_ms" not in tool.model_fields_set:
                 self.tools[name] = tool.model_copy(update={"budget_ms": TASK_BUDGET_MS})
+
+    def relink(self, name: str) -> None:
+        """After a change of its schema, from which some operations take their defaults."""
+        if name in self.operations:
+            route = self.routes[name]
+            legs = tuple(leg for leg, _ in self._legs(self.declared["routes"][name], route.python))
+            self.routes[name] = route.model_copy(update={"legs": legs})
+
+    def place_of(self, name: str, key: str) -> Place:
+        return (self.key_places.get((name, key)) or self.declared["tools"][name].place).at(key)
 
     def require(self, section: str, name: str, place: Place, role: str) -> None:
         if name not in self.declared[section] and self.complete:
@@ -92,10 +116,8 @@ class Linker:
         entry: RouteEntry | None = declared.value
         if entry is None:
             return
-        scale = 1 if all(leg.weight % 1 == 0 for leg in entry.routes) else _WEIGHT_SCALE
-        linked = [self._leg(declared, index, leg, python, scale) for index, leg in enumerate(entry.routes)]
-        pairs = [pair for pair in linked if pair]
-        if len(pairs) < len(linked):
+        pairs = self._legs(declared, python)
+        if len(pairs) < len(entry.routes):
             return
         if entry.strategy == "weighted" and not any(leg.weight for leg in entry.routes):
             self.findings.error(declared.place.at("routes"), f"every route of '{name}' has weight 0")
@@ -106,17 +128,26 @@ class Linker:
         self.routes[name] = Route(strategy=entry.strategy, legs=legs, python=python, code=code)
         if tool is None:
             return
+        self.operations[name] = operations = [operation for _, operation in pairs]
         if not python:
-            operations = [operation for _, operation in pairs]
-            self._check_placeholders(tool, operations, place)
             tool = _with_defaults(tool, operations)
         self.tools[name] = with_acts(tool, (act_of(leg.target.type, it, python=python) for leg, it in pairs))
-        self.check_destructive(tool, place)
 
-    def check_destructive(self, written: Tool, place: Place) -> None:
-        if "destructive" in written.model_fields_set and not written.destructive and deletes(self.tools[written.name]):
+    def _legs(self, route: Declared, python: bool) -> list[tuple[Leg, Operation]]:
+        """Without those that have errors."""
+        entries: tuple[LegEntry, ...] = route.value.routes
+        scale = 1 if all(leg.weight % 1 == 0 for leg in entries) else _WEIGHT_SCALE
+        return [pair for index, leg in enumerate(entries) if (pair := self._leg(route, index, leg, python, scale))]
+
+    def _check_destructive(self, name: str) -> None:
+        own: Tool = self.declared["tools"][name].value
+        said = [own.destructive] if "destructive" in own.model_fields_set else []
+        said += [
+            it.overlay.keys["destructive"] for it in self.overlaid.get(name, ()) if "destructive" in it.overlay.keys
+        ]
+        if said and not said[-1]:
             message = "destructive: false has no effect on an HTTP DELETE; leave the tool out of the rule or policy"
-            self.findings.warn(place.at("destructive"), message)
+            self.findings.warn(self.place_of(name, "destructive"), message)
 
     def _python_target(self, name: str) -> Target:
         target = Target(name=name, type="python")
@@ -157,13 +188,15 @@ class Linker:
         weight = round(entry.weight * scale)
         return Leg(target=target, operation=keys, weight=weight, conditions=entry.conditions), operation
 
-    def _check_placeholders(self, tool: Tool, operations: list[Operation], place: Place) -> None:
-        schema = tool.input_schema
+    def _check_placeholders(self, tool: Tool) -> None:
+        schema, operations = tool.input_schema, self.operations[tool.name]
+        preset = tool.presets.reserved | tool.presets.defaults.keys() if tool.presets else set()
         if schema.keys() & {"allOf", "anyOf", "oneOf", "$ref"}:
             return
-        for name in sorted(frozenset[str]().union(*(operation.placeholders() for operation in operations))):
-            at, needs = place.at("input_schema"), f"the operation of '{tool.name}' needs the argument '{name}'"
-            if not schema.get("properties"):
+        for name in sorted(frozenset[str]().union(*(operation.placeholders() for operation in operations)) - preset):
+            at = self.place_of(tool.name, "input_schema")
+            needs = f"the operation of '{tool.name}' needs the argument '{name}'"
+            if not (tool.presets.whole if tool.presets else tool).input_schema.get("properties"):
                 self.findings.warn(at, f"{needs}: describe it in an input_schema")
             elif name not in schema["properties"]:
                 self.findings.error(

@@ -25,7 +25,7 @@ def _all_or_listed(value: Any) -> Any:
     return _listed(value)
 
 
-def _bool_as_text(value: Any) -> Any:
+def bool_as_text(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
@@ -52,7 +52,7 @@ def _zone(name: str) -> str:
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 ToolNames = Annotated[tuple[str, ...], BeforeValidator(_all_or_listed)]
 Paths = Annotated[tuple[Annotated[str, AfterValidator(_path)], ...], BeforeValidator(_listed)]
-If = Annotated[str, BeforeValidator(_bool_as_text), AfterValidator(_condition)]
+If = Annotated[str, BeforeValidator(bool_as_text), AfterValidator(_condition)]
 Zone = Annotated[str, AfterValidator(_zone)]
 
 

@@ -28,6 +28,21 @@ class Compression(Frozen):
     )
 
 
+class Presets(Frozen):
+    """What overlays have taken out of a caller's hands. A value may hold `$from`."""
+
+    fixed: dict[str, Any]
+    defaults: dict[str, Any]
+    # The arguments that are fixed or hidden, and the others.
+    reserved: frozenset[str]
+    open: frozenset[str]
+    # For `reserved_names`.
+    spellings: frozenset[str]
+    spread: frozenset[str] | None
+    # With the schema of all that is sent.
+    whole: "Tool"
+
+
 class Tool(Frozen):
     name: str = Field(min_length=1, max_length=200, description="What agents call it. Also spelt `capability`.")
     description: str = Field(default="", description="Purpose, input, result and scenario. Discovery searches it.")
@@ -77,6 +92,7 @@ class Tool(Frozen):
     # The compiler works out the excluded fields: they are no keys of a file.
     # One for each way in which its legs differ, and none if nothing is known of the tool.
     acts: tuple[Act, ...] = Field(default=(Act(),), exclude=True)
+    presets: Presets | None = Field(default=None, exclude=True)
 
     @property
     def is_read(self) -> bool:
@@ -89,3 +105,6 @@ class Tool(Frozen):
     @property
     def attempt_timeout_ms(self) -> int:
         return attempt_timeout_ms(self.timeout_ms, self.sla_p95_ms)
+
+
+Presets.model_rebuild()

@@ -56,6 +56,8 @@ class Call(Message):
     # Values in its arguments that came unmasked from an earlier step, and the arguments as its caller may see them.
     hidden: tuple[str, ...] = ()
     shown_arguments: dict[str, Any] | None = None
+    # The arguments that overlays added to the caller's.
+    preset: tuple[str, ...] = ()
 
     def child(self, invocation_id: str, tool: str, masks: tuple[Mask, ...]) -> "Call":
         """A call for the same caller, session and trace."""

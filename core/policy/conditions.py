@@ -18,6 +18,7 @@ from rule_engine.types import coerce_value
 
 MAX_CONDITION_CHARS = 4000
 ROOTS = ("user", "caller", "tenant", "tool", "action", "arguments", "time")
+TOOL_ROOTS = frozenset({"tool", "action"})
 # The roots whose attributes are fixed, so that a misspelt one is an error in the configuration.
 ATTRIBUTES = {
     "caller": ("id", "name", "tenant", "roles", "permissions"),

@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 from core.auth.identity import Subject
 from core.catalog.catalog import Catalog
 from core.catalog.policies import Rule
-from core.policy.conditions import ATTRIBUTES, VOLATILE, Clause, Path, compile_condition
+from core.policy.conditions import ATTRIBUTES, TOOL_ROOTS, VOLATILE, Clause, Path, compile_condition
 from core.policy.facts import subject_facts, time_facts, tool_fact, tool_facts
 from core.policy.patterns import matcher
 
 # In this order, `and` is the least of two values and `or` the greatest.
 _NO, _UNKNOWN, _YES = 0, 1, 2
 _LEVELS = {False: _NO, None: _UNKNOWN, True: _YES}
-_TOOL_ROOTS = frozenset({"tool", "action"})
 _MAX_REQUESTS, _MAX_ANSWERS = 4096, 64
 
 # The least and the most that a condition can come to once the arguments are known: numbers, or one for each act.
@@ -46,7 +45,7 @@ class Visibility:
             for rule in self._rules
             if rule.condition
             for clause in compile_condition(rule.condition).clauses
-            if "arguments" not in clause.roots and not clause.roots <= _TOOL_ROOTS
+            if "arguments" not in clause.roots and not clause.roots <= TOOL_ROOTS
         ]
         self._requests: OrderedDict[Hashable, bytes] = OrderedDict()
         self._answers: OrderedDict[bytes, frozenset[str]] = OrderedDict()
@@ -59,12 +58,12 @@ class Visibility:
 
     def _sign(self, clause: Clause, facts: Mapping[str, Any]) -> Hashable:
         """All that a clause takes from the request."""
-        if not clause.roots & _TOOL_ROOTS:
+        if not clause.roots & TOOL_ROOTS:
             return clause.evaluate(facts).holds
         return tuple(
             int(time.time()) if path == VOLATILE else repr(_reach(facts, path))
             for path in clause.paths
-            if path[0] not in _TOOL_ROOTS
+            if path[0] not in TOOL_ROOTS
         )
 
     def _work_out(self, subject: Subject, facts: Mapping[str, Any], off: frozenset[str]) -> bytes:
@@ -102,18 +101,18 @@ class Visibility:
         )
 
     def _level(self, clause: Clause, facts: Mapping[str, Any]) -> int | NDArray[np.int8]:
-        if not clause.roots & _TOOL_ROOTS:
+        if not clause.roots & TOOL_ROOTS:
             return _LEVELS[clause.evaluate(facts).holds]
         if clause in self._fixed:
             return self._fixed[clause]
         if clause not in self._groups:
-            paths = [path for path in clause.paths if path[0] in _TOOL_ROOTS]
+            paths = [path for path in clause.paths if path[0] in TOOL_ROOTS]
             fields = [_tool_field(path) for path in paths]
             self._groups[clause] = _group(tuple(tool_fact(*act, name) for name in fields) for act in self._acts)
         samples, group_of = self._groups[clause]
         verdicts = (clause.evaluate({**facts, **tool_facts(*self._acts[index])}) for index in samples)
         levels = np.array([_LEVELS[verdict.holds] for verdict in verdicts], dtype=np.int8)[group_of]
-        if clause.roots <= _TOOL_ROOTS:
+        if clause.roots <= TOOL_ROOTS:
             self._fixed[clause] = levels
         return levels
 

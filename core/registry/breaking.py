@@ -5,6 +5,7 @@ from typing import Any
 
 from core.catalog.majors import major_of
 from core.catalog.tools import Tool
+from core.chains.expressions import is_literal
 from core.policy.patterns import split_path
 
 _FLOORS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
@@ -32,6 +33,7 @@ def breaks(old: Tool, new: Tool | None) -> Iterator[str]:
     if old.idempotency != new.idempotency and (old.is_read or new.idempotency == "none"):
         yield f"it is no longer {old.idempotency}"
     yield from _narrowed(old.input_schema, new.input_schema, "")
+    yield from _preset(old, new)
     yield from _dropped(old.output_schema, new.output_schema, "")
     if new.fields_preserved and not old.fields_preserved:
         yield f"its result now keeps only {', '.join(new.fields_preserved)}"
@@ -40,6 +42,19 @@ def breaks(old: Tool, new: Tool | None) -> Iterator[str]:
         for path in old.fields_preserved:
             if not any(split_path(path)[: len(start)] == start for start in kept):
                 yield f"its result no longer keeps {path}"
+
+
+def _preset(old: Tool, new: Tool) -> Iterator[str]:
+    if new.presets is None:
+        return
+    reserved, fixed = (old.presets.reserved, old.presets.fixed) if old.presets else (frozenset(), {})
+    # A declared argument is reported as removed.
+    for name in sorted(new.presets.reserved - reserved - old.input_schema.get("properties", {}).keys()):
+        yield f"the argument {name} is no longer accepted"
+    for name, value in new.presets.fixed.items():
+        if not is_literal(value) and value != fixed.get(name):
+            yield "it now takes a value from the user or caller, and refuses calls that have none"
+            return
 
 
 def _narrowed(old: Any, new: Any, path: str) -> Iterator[str]:

@@ -13,8 +13,10 @@ from core.catalog.bundle import Bundle, plain_text
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
 from core.catalog.kinds import operation_of
+from core.catalog.overlays import Overlay
 from core.catalog.sections import SETTINGS
 from core.catalog.targets import Route
+from core.catalog.tools import Tool
 from core.policy.patterns import matcher
 from core.registry.breaking import breaks
 from core.registry.redaction import redact
@@ -116,14 +118,24 @@ def _entries(catalog: Catalog) -> Entries:
     # The order of rules decides nothing, so one that has no name goes by what it names.
     for rule in catalog.routing.rules:
         label = rule.name or f"{'deny' if rule.deny else 'allow'} {', '.join(rule.deny or rule.allow)}"[:200]
-        while label in rules:
-            label += "'"
-        rules[label] = rule
+        rules[_unused(label, rules)] = rule
     entries["rules"] = rules
+    # The order of overlays does decide, and shows in the tools that they change.
+    overlays: dict[str, Any] = {}
+    for overlay in catalog.overlays:
+        label = ", ".join(overlay.apply_to) + (f" if {overlay.condition}" if overlay.condition else "")
+        overlays[_unused(label[:180], overlays)] = overlay
+    entries["overlays"] = overlays
     for section, setting in SETTINGS.items():
         value = getattr(catalog, section)
         entries[section] = {it.name: it for it in value} if setting.many else {section: value}
     return entries
+
+
+def _unused(label: str, taken: Mapping[str, Any]) -> str:
+    while label in taken:
+        label += "'"
+    return label
 
 
 def _kind(before: Any, after: Any) -> Kind:
@@ -153,9 +165,23 @@ def _plain(entry: Any, *, whole: bool = False) -> Any:
             for leg in entry.legs
         ]
         return {"strategy": entry.strategy, "routes": legs, "adapter": entry.code and entry.code[:16]}
+    if isinstance(entry, Overlay):
+        return {**entry.model_dump(mode="json", exclude_unset=True), **to_jsonable_python(entry.keys)}
     if isinstance(entry, BaseModel):
-        return entry.model_dump(mode="json", exclude={"name"}, exclude_defaults=not whole)
+        plain = entry.model_dump(mode="json", exclude={"name"}, exclude_defaults=not whole)
+        return plain | {"arguments": _presets(entry)} if isinstance(entry, Tool) and (whole or entry.presets) else plain
     return None if entry is None else {"permissions": to_jsonable_python(entry)}
+
+
+def _presets(tool: Tool) -> dict[str, dict[str, Any]]:
+    """As an overlay would spell them."""
+    if not (presets := tool.presets):
+        return {}
+    found: dict[str, dict[str, Any]] = {name: {"hidden": True} for name in presets.reserved - presets.fixed.keys()}
+    for key, values in (("fixed", presets.fixed), ("default", presets.defaults)):
+        for name, value in values.items():
+            found.setdefault(name, {})[key] = to_jsonable_python(value)
+    return dict(sorted(found.items()))
 
 
 def _differences(
@@ -189,7 +215,9 @@ def _impacts(old: Catalog, new: Catalog, changes: list[Change]) -> list[Impact]:
     for change in changes:
         if change.section == "tools":
             causes[change.name].append(_about_tool(change, new))
-            if change.name in old.tools:
+            if change.name in new.hidden:
+                breaking[change.name].append("it is hidden by an overlay")
+            elif change.name in old.tools:
                 breaking[change.name] += breaks(old.tools[change.name], new.tools.get(change.name))
             continue
         for name, broken in _reach(change, new, kept, served):

@@ -59,6 +59,9 @@ def _user(found: re.Match[str]) -> str:
 def _is_secret(path: tuple[str, ...]) -> bool:
     if path[0] == "roles":
         return False
+    if path[0] in ("tools", "overlays") and path[1:2] == ("arguments",):
+        # The argument's name is followed by `fixed` or `default`, and then by the value's own keys.
+        return path[3:4] != ("description",) and path[-1] != "$from" and any(map(_names_secret, path[2:]))
     placed = path[0] != "tools" and _SECRET_PLACES.intersection(path[:-1]) and path[-1].lower() not in _PLAIN_HEADERS
     return bool(placed) or _names_secret(path[-1])
 

@@ -76,7 +76,8 @@ class Versions:
         if known := self._compiled.get(version):
             return known
         bundle = await self.bundle(version)
-        return self.keep(Version(bundle, (await asyncio.to_thread(compile_bundle, bundle)).require()))
+        report = await asyncio.to_thread(compile_bundle, bundle, stored=bundle.files)
+        return self.keep(Version(bundle, report.require()))
 
     async def load_to_replace(self, version: str) -> Version:
         """One that no longer compiles counts as declaring nothing, or it could never be replaced."""

@@ -1,0 +1,106 @@
+"""What overlays make of one tool's arguments: the schema that callers see, and the values that the gateway adds."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from core.base.errors import InvalidArguments
+from core.catalog.kinds.base import Operation
+from core.catalog.overlays import ArgumentOverlay
+from core.catalog.places import Place
+from core.catalog.reserved_names import aliases_of, spellings_of, spread_of
+from core.catalog.schema_edits import Schema, always_required, declarations, edited
+from core.catalog.schemas import BadSchema, check_input_schema, typed, validate_arguments
+from core.catalog.tools import Presets, Tool
+from core.chains.expressions import is_literal
+
+
+class Fault(NamedTuple):
+    place: Place
+    message: str
+
+
+class ArgumentChanges:
+    def __init__(self, tool: Tool, operations: Sequence[Operation]) -> None:
+        self._tool, self._operations = tool, operations
+        self._declared = declarations(tool.input_schema)
+        self._needed = {name for operation in operations for name in operation.placeholders()}
+        self.names = self._declared.keys() | self._needed
+        # By key, then by argument.
+        self._said: dict[str, dict[str, Any]] = {key: {} for key in ArgumentOverlay.model_fields}
+        self._places: dict[tuple[str, str], Place] = {}
+
+    def add(self, arguments: Mapping[str, ArgumentOverlay], place: Place) -> tuple[str, ...]:
+        """Over what was added before. Returns those of the arguments that the tool has."""
+        names = tuple(name for name in arguments if name in self.names)
+        for name in names:
+            for key in arguments[name].model_fields_set:
+                value = getattr(arguments[name], key)
+                if key in ("fixed", "default"):
+                    self._said["default" if key == "fixed" else "fixed"].pop(name, None)
+                    value = typed(value, next(iter(self._declared.get(name, ())), None))
+                self._said[key][name] = value
+                self._places[key, name] = place.at(name, key)
+        return names
+
+    def faults(self) -> Iterator[Fault]:
+        tool, said = self._tool, self._said
+        for key in ("fixed", "default"):
+            for name, value in said[key].items():
+                if cause := self._misfit(name, value):
+                    yield Fault(self._places[key, name], f"{key}: the value does not fit '{tool.name}': {cause}")
+        required = always_required(tool.input_schema) | self._needed
+        for name in _set(said["hidden"]) & required - said["fixed"].keys() - said["default"].keys():
+            message = f"hidden: '{tool.name}' requires '{name}', so give it a `fixed` value instead"
+            yield Fault(self._places["hidden", name], message)
+
+    def _misfit(self, name: str, value: Any) -> str | None:
+        if value is None and name in self._needed:
+            return f"'{name}' fills a placeholder, so it cannot be null"
+        if not (own := self._declared.get(name)) or not is_literal(value):
+            return None
+        schema: Schema = {"properties": {name: own[0] if len(own) == 1 else {"anyOf": own}}}
+        if "$ref" in json.dumps(own):
+            # Only then with the rest, so that thousands of like arguments share one validator.
+            whole = self._tool.input_schema
+            schema = {key: whole[key] for key in ("$defs", "definitions", "properties") if key in whole} | {
+                "allOf": [schema]
+            }
+        try:
+            check_input_schema(schema)
+            validate_arguments(Tool(name="it", input_schema=schema), {name: value})
+        except BadSchema:
+            # It refers to some other part. Each call is still checked against the whole schema.
+            return None
+        except InvalidArguments as error:
+            return error.message.partition(": ")[2].removesuffix(".")
+        return None
+
+    def result(self) -> Tool:
+        tool, said = self._tool, self._said
+        if not self._places:
+            return tool
+        fixed, defaults = said["fixed"], said["default"]
+        reserved = fixed.keys() | _set(said["hidden"])
+        reserved |= aliases_of(reserved, self.names - reserved, self._operations)
+        notes: dict[str, Schema] = {name: {"description": it} for name, it in said["description"].items() if it}
+        for name, value in defaults.items():
+            notes[name] = notes.get(name, {}) | ({"default": value} if is_literal(value) else {})
+        notes = {name: note for name, note in notes.items() if name not in reserved}
+        schema = edited(tool.input_schema, removed=reserved, optional=defaults, notes=notes)
+        if not reserved and not defaults:
+            return tool.model_copy(update={"input_schema": schema})
+        presets = Presets(
+            fixed=fixed,
+            defaults=defaults,
+            reserved=frozenset(reserved),
+            open=frozenset(self.names - reserved),
+            spellings=frozenset(spellings_of(reserved, defaults | fixed, self._operations)),
+            spread=spread_of(self._operations),
+            whole=Tool(name=tool.name, input_schema=tool.input_schema),
+        )
+        return tool.model_copy(update={"input_schema": schema, "presets": presets})
+
+
+def _set(flags: Mapping[str, Any]) -> set[str]:
+    return {name for name, flag in flags.items() if flag}
