@@ -13,10 +13,14 @@ from core.base.errors import InvalidRequest, SetupError
 if TYPE_CHECKING:
     from agent_reach import ReachClient
     from core.base.settings import Settings
+    from core.catalog.problems import Problem
 
 DEFAULT_URL = "http://127.0.0.1:8900"
+# How many of one kind a report shows.
+EXAMPLES = 3
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ListAll = Annotated[bool, typer.Option("--all", help="List everything, in place of a few examples of each kind.")]
 Url = Annotated[str, typer.Option("--url", envvar="AGENT_REACH_URL", help="The gateway's address.")]
 ApiKey = Annotated[
     str | None, typer.Option("--api-key", envvar="AGENT_REACH_API_KEY", help="Your key.", show_default=False)
@@ -73,8 +77,33 @@ def printable(value: Any) -> str:
     return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
 
 
+def one_line(value: object) -> str:
+    """A line break in someone else's words must not pass for a line of a report."""
+    return printable(str(value)).replace("\n", "\\n")
+
+
 def print_json(value: Any) -> None:
     typer.echo(printable(json.dumps(value, ensure_ascii=False, indent=2, default=str)))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def print_warnings(warnings: Iterable["Problem"], *, list_all: bool = False) -> None:
+    from core.catalog.problems import grouped
+
+    for title, serious, problems in grouped(warnings):
+        label = typer.style("warning", fg="yellow") if serious else typer.style("advice", fg="cyan")
+        if list_all or len(problems) <= EXAMPLES:
+            lines = [f"{label} {one_line(problem)}" for problem in problems]
+        else:
+            lines = [
+                f"{label} ({len(problems)}) {one_line(title)}",
+                *(f"    {one_line(it)}" for it in problems[:EXAMPLES]),
+            ]
+            lines.append(f"    and {len(problems) - EXAMPLES} more; --all lists them")
+        typer.echo("\n".join(lines))
 
 
 def print_table(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], *, empty: str = "None.") -> None:

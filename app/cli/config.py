@@ -9,6 +9,8 @@ from typing import Annotated
 
 import typer
 
+from app.cli.common import ListAll, counted, print_warnings
+
 
 def check(
     path: Annotated[Path, typer.Argument(help="A configuration folder or file.")],
@@ -17,6 +19,7 @@ def check(
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    list_all: ListAll = False,
 ) -> None:
     """Validate a configuration, and lint its descriptions."""
     import sys
@@ -24,29 +27,28 @@ def check(
 
     from core.catalog.bundle import Sources, read_bundle
     from core.catalog.compile import Problem, compile_bundle
-    from core.catalog.lint import lint
+    from core.catalog.lint import guard_warnings, lint
     from core.discovery.advice import language_advice
 
     # An adapter may print as it is imported.
     with redirect_stdout(sys.stderr):
         report = compile_bundle(read_bundle(Sources(config=path, adapters_dir=adapters_dir)))
-    warnings = [*report.warnings, *lint(report)]
+    warnings = [*report.warnings, *guard_warnings(report), *lint(report)]
     if report.catalog and not report.catalog.tools:
         warnings.append(Problem(file=str(path), message="no tool is declared"))
     if report.catalog and (advice := language_advice(report.catalog)):
-        warnings.append(Problem(file=str(path), message=advice))
+        warnings.append(Problem(file=str(path), message=advice, kind="mixed languages"))
 
     if as_json:
         found = {"errors": report.errors, "warnings": warnings}
         listed = {key: [problem.model_dump() for problem in problems] for key, problems in found.items()}
         typer.echo(json.dumps({"tools": len(report.places), **listed}, ensure_ascii=False, indent=2))
     else:
-        for warning in warnings:
-            typer.echo(f"{typer.style('warning', fg='yellow')} {warning}")
+        print_warnings(warnings, list_all=list_all)
         for error in report.errors:
             typer.echo(f"{typer.style('error', fg='red')} {error}")
         counts = {"tool": len(report.places), "error": len(report.errors), "warning": len(warnings)}
-        typer.echo(", ".join(f"{count} {noun}{'' if count == 1 else 's'}" for noun, count in counts.items()))
+        typer.echo(", ".join(counted(count, noun) for noun, count in counts.items()))
     if report.errors or (strict and warnings):
         raise typer.Exit(1)
 
