@@ -6,9 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.common import AsJson, print_json, printable
+from app.cli.common import AsJson, ListAll, counted, print_json
+from app.cli.import_again import RECORD, Earlier, Options, Reset, named_values, read_earlier
+from app.cli.import_report import ConfigFolder, as_data, gone, in_configuration, left_out, print_report, unset_variables
 from app.cli.import_secrets import keep_secrets_out
-from core.base.errors import InvalidConfiguration
+from core.base.errors import InvalidConfiguration, SetupError
 
 
 def import_mcp(
@@ -22,6 +24,9 @@ def import_mcp(
     permission: Annotated[list[str] | None, typer.Option(help="One that every tool needs. Repeatable.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files edited since the last import.")] = False,
     as_json: AsJson = False,
+    reset: Reset = False,
+    config: ConfigFolder = None,
+    list_all: ListAll = False,
 ) -> None:
     """Write a manifest for each tool of an MCP server, pinned to its present definition."""
     import asyncio
@@ -36,21 +41,38 @@ def import_mcp(
     if bool(url) == bool(command):
         raise InvalidConfiguration("Give either --url URL, or a command after `--`.")
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
-    target = _target(name, url, command or [], header or [], env or [])
-    offered = asyncio.run(list_tools(target))
-    variables = keep_secrets_out(name, target.get("headers", {})) | keep_secrets_out(name, target.get("env", {}))
-    prefix = f"{name}_" if prefix is None else prefix
-    imported = draft_tools(offered, target=name, prefix=prefix, permissions=permission or [])
+    headers = named_values(header, "--header", "Name: value")
+    values = {key: value if has else f"${{{key}}}" for key, has, value in (it.partition("=") for it in env or ())}
+    # The server gets what was typed. What is recorded and written has variables in the place of credentials.
+    given: Options = {"header": dict(headers), "env": dict(values), "prefix": prefix, "permission": permission or []}
+    variables = keep_secrets_out(name, given["header"]) | keep_secrets_out(name, given["env"])
+    earlier = read_earlier(out, name)
+    chosen, said = earlier.merge(given, forget=given if reset else _for_another_server(earlier, url, command))
+    target = _target(name, url, command or [], chosen.get("header", {}), chosen.get("env", {}))
+    live = _target(name, url, command or [], chosen.get("header", {}) | headers, chosen.get("env", {}) | values)
+    try:
+        offered = asyncio.run(list_tools(live))
+    except SetupError as error:
+        raise SetupError("\n".join([error.message, *said])) from error
+    prefix = chosen.get("prefix", f"{name}_")
+    imported = draft_tools(offered, target=name, prefix=prefix, permissions=chosen.get("permission", []))
     skipped = [f"skipped {tool}: {reason}" for tool, reason in imported.skipped]
     if not (count := len(imported.tools)):
         raise InvalidConfiguration("\n".join([*skipped, "Nothing was imported: the server offers no usable tools."]))
-    written = write_manifests(out, name, {"target": [{"targets": [target]}], "tools": imported.tools}, force=force)
+    files = {"target": [{"targets": [target], RECORD: chosen}], "tools": imported.tools}
+    written = write_manifests(out, name, earlier.beside(files), force=force)
 
     reads = [tool["capability"] for tool in imported.tools if tool["idempotency"] == "query_safe"]
     proposal = (
         f"the server calls {len(reads)} of them read-only, so they are `query_safe` and may be retried; check that."
     )
-    notes = [*([proposal] if reads else []), *filter(None, [size_advice(count)])]
+    notes = [*([proposal] if reads else []), *filter(None, [size_advice(count)]), *said]
+    gaps = [
+        *unset_variables(target, variables),
+        *left_out(imported.skipped, "Have the server correct them, or declare these tools in a file of your own."),
+        *in_configuration(name, prefix, out, config, written.files),
+        *gone(earlier.tools, [tool["capability"] for tool in imported.tools]),
+    ]
     if as_json:
         print_json(
             {
@@ -61,28 +83,30 @@ def import_mcp(
                 "files": written.files,
                 "removed": written.removed,
                 "notes": notes,
+                "gaps": as_data(gaps),
             }
         )
         return
-    lines = [
-        f"Imported {count} tool{'s' * (count != 1)} into {out} ({len(skipped)} skipped).",
-        *skipped,
-        *(f"set {variable}: {meaning}" for variable, meaning in variables.items()),
-        *(f"note: {note}" for note in notes),
-    ]
-    typer.echo(printable("\n".join(lines)))
+    summary = f"Imported {counted(count, 'tool')} into {out} ({len(skipped)} skipped)."
+    print_report([summary], notes, gaps, list_all=list_all)
 
 
-def _target(name: str, url: str | None, command: list[str], headers: list[str], env: list[str]) -> dict[str, Any]:
-    if not all(":" in line for line in headers):
-        raise InvalidConfiguration("--header takes 'Name: value'.")
+def _for_another_server(earlier: Earlier, url: str | None, command: list[str] | None) -> tuple[str, ...]:
+    """The options to forget: one server's credentials must not reach another."""
+    is_same = any((it.get("url"), it.get("command")) == (url, command or None) for it in earlier.targets)
+    return () if is_same else ("header", "env")
+
+
+def _target(
+    name: str, url: str | None, command: list[str], headers: dict[str, str], env: dict[str, str]
+) -> dict[str, Any]:
     # The gateway may be started from another folder than this command.
     relative = any(not Path(word).is_absolute() and os.path.lexists(word) for word in command)
     keys = {
         "url": url,
         "command": command,
         "cwd": str(Path.cwd()) if relative else None,
-        "headers": {key.strip(): value.strip() for key, value in (line.split(":", 1) for line in headers)},
-        "env": {key: value if given else f"${{{key}}}" for key, given, value in (it.partition("=") for it in env)},
+        "headers": headers,
+        "env": env,
     }
     return {"name": name, "type": "mcp", **{key: value for key, value in keys.items() if value}}

@@ -1,12 +1,18 @@
 """`import openapi`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from app.cli.common import AsJson, ListAll, counted, print_json
+from app.cli.import_again import RECORD, Reset, named_values, read_earlier
+from app.cli.import_openapi_gaps import gaps_of, skipped_gaps
+from app.cli.import_report import ConfigFolder, as_data, gone, in_configuration, print_report, report_lines
 from app.cli.import_secrets import keep_secrets_out
+
+# Names that mean a credential in a query, and nowhere else.
+_QUERY_KEYS = {"key", "appid", "auth", "code", "sig", "signature"}
 
 
 def openapi(
@@ -27,41 +33,62 @@ def openapi(
     force: Annotated[
         bool, typer.Option("--force", help="Replace files that were edited since the last import.")
     ] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
+    query: Annotated[list[str] | None, typer.Option(help="'name=${VAR}', sent with every call. Repeatable.")] = None,
+    reset: Reset = False,
+    config: ConfigFolder = None,
+    list_all: ListAll = False,
 ) -> None:
-    """Write a manifest for each operation of an OpenAPI document."""
+    """Write a manifest for each operation of an OpenAPI document, and say what will not work."""
     from core.base.errors import InvalidConfiguration
-    from core.catalog.writer import size_advice, write_manifests
+    from core.catalog.writer import check_import_name, size_advice, write_manifests
     from core.openapi.document import load_document
     from core.openapi.importer import ImportOptions, import_document
-    from core.openapi.security import key_headers
+    from core.openapi.security import key_headers, key_parameters
 
-    if not all(":" in line for line in header or ()):
-        raise InvalidConfiguration("--header takes 'Name: value'.")
+    check_import_name(name)
+    headers, queries = named_values(header, "--header", "Name: value"), named_values(query, "--query", "name=value")
     document = load_document(source)
-    headers = {key.strip(): value.strip() for key, value in (line.split(":", 1) for line in header or ())}
     hidden = keep_secrets_out(name, headers, key_headers(document))
+    hidden |= keep_secrets_out(name, queries, key_parameters(document) | _QUERY_KEYS)
+    methods = [word.strip() for words in method or () for word in words.split(",")]
+    filters = {"tag": tag or [], "method": methods, "path": path or []}
+    given = {"base-url": base_url, **filters, "auth": auth, "header": headers, "query": queries}
+    given["permission"] = permission or []
+    earlier = read_earlier(out, name)
+    # The filters make one selection together, so a new one replaces them all.
+    chosen, said = earlier.merge(given, forget=given if reset else filters if any(filters.values()) else ())
     options = ImportOptions(
         name=name,
-        base_url=base_url,
-        tags=tuple(tag or ()),
-        methods=tuple(word.strip() for words in method or () for word in words.split(",")),
-        paths=tuple(path or ()),
-        auth=auth,
-        headers=headers,
-        permissions=tuple(permission or ()),
+        base_url=chosen.get("base-url"),
+        tags=tuple(chosen.get("tag", ())),
+        methods=tuple(chosen.get("method", ())),
+        paths=tuple(chosen.get("path", ())),
+        auth=chosen.get("auth"),
+        headers=chosen.get("header", {}),
+        permissions=tuple(chosen.get("permission", ())),
+        query=chosen.get("query", {}),
     )
-    imported = import_document(document, options)
+    try:
+        imported = import_document(document, options)
+    except InvalidConfiguration as error:
+        raise InvalidConfiguration("\n".join([error.message, *said])) from error
     imported.variables |= hidden
-    count = len(imported.tools)
-    skipped = [f"skipped {operation}: {reason}" for operation, reason in imported.skipped]
-    if not count:
+    if not (count := len(imported.tools)):
         cause = (
             f"the filters match none of its {imported.filtered_out}" if imported.filtered_out else "it has no usable"
         )
-        raise InvalidConfiguration("\n".join([*skipped, f"Nothing was imported: {cause} operations."]))
-    written = write_manifests(out, name, imported.files(), force=force)
-    notes = [*sorted(imported.notes), *filter(None, [size_advice(count)])]
+        lines = report_lines(list(skipped_gaps(imported, options)), list_all=list_all)
+        raise InvalidConfiguration("\n".join([f"Nothing was imported: {cause} operations.", *said, *lines]))
+    files = imported.files()
+    files["targets"][0][RECORD] = chosen
+    written = write_manifests(out, name, earlier.beside(files), force=force)
+    notes = [*sorted(imported.notes), *filter(None, [size_advice(count)]), *said]
+    gaps = [
+        *gaps_of(imported, options),
+        *in_configuration(name, f"{name}_", out, config, written.files),
+        *gone(earlier.tools, list(imported.access)),
+    ]
 
     if as_json:
         summary = {
@@ -70,19 +97,17 @@ def openapi(
             "filtered_out": imported.filtered_out,
             "targets": {target["name"]: target["url"] for target in imported.targets},
             "variables": imported.variables,
-            "files": list(map(str, written.files)),
-            "removed": list(map(str, written.removed)),
+            "files": written.files,
+            "removed": written.removed,
             "notes": notes,
+            "gaps": as_data(gaps),
         }
-        typer.echo(json.dumps(summary, ensure_ascii=False, indent=2))
+        print_json(summary)
         return
     left_out = f", {imported.filtered_out} left out by the filters" if imported.filtered_out else ""
     lines = [
-        f"Imported {count} tool{'s' * (count != 1)} into {out} ({len(skipped)} skipped{left_out}).",
-        *skipped,
+        f"Imported {counted(count, 'tool')} into {out} ({len(imported.skipped)} skipped{left_out}).",
         *(f"target {target['name']}: {target['url']}" for target in imported.targets),
-        *(f"set {variable}: {meaning}" for variable, meaning in imported.variables.items()),
         *(f"removed {file}, from an earlier import" for file in written.removed),
-        *(f"note: {note}" for note in notes),
     ]
-    typer.echo("\n".join(lines))
+    print_report(lines, notes, gaps, list_all=list_all)

@@ -12,6 +12,8 @@ _PLACES = ("path", "query", "header", "cookie")
 # The first three by the specification; the rest frame the request, so no argument may set them.
 _NOT_ARGUMENTS = {"accept", "content-type", "authorization", "host", "content-length", "transfer-encoding"}
 _NOT_ARGUMENTS |= {"connection", "accept-encoding", "cookie", "upgrade", "expect"}
+# Whole words only: the media types of Office files have "xml" in them.
+_TEXT_TYPE = re.compile(r"(?i)^text/|[/+-](xml|(nd)?json(l|lines|-seq)?|yaml)\s*(;|$)")
 _FILE_HELP = "Text, or {filename, content_type, base64} for binary content."
 _FILE_FIELDS = {name: {"type": "string"} for name in ("filename", "content_type", "text", "base64")}
 
@@ -30,6 +32,8 @@ class Arguments:
         self._parameters: dict[str, Node] = {}
         self._body: Node = {"params_in": "query"}
         self._wanted: set[str] = set()
+        # What the operation takes and the tool cannot give.
+        self.limits: list[str] = []
 
     def add(self, parameters: list[Node], body: Node, credentials: set[tuple[str, str]]) -> None:
         for it in parameters:
@@ -50,6 +54,10 @@ class Arguments:
             self._add_parameter(parameter)
         if media_type:
             self._add_body(body, media_type, mapping(media.get("encoding")), schema, shape)
+        if _encoding(media_type) in ("json", "form") and shape and any(map(self._upload, shape.properties.values())):
+            self.limits.append(f"the body is sent as {media_type}, so a file in it can only be text")
+        elif _encoding(media_type) is None and shape and shape.properties:
+            self.limits.append(f"the caller must write the whole body as {media_type}, and its fields are not checked")
 
     def input_schema(self) -> Node:
         required = {"required": self._required} if self._required else {}
@@ -117,7 +125,7 @@ class Arguments:
             self._add_fields(body, encoding, encodings, shape or Shape())
             return
         if encoding is None or is_file:
-            is_text = not is_file and re.search("text|xml|json|yaml", media_type)
+            is_text = not is_file and _TEXT_TYPE.search(media_type)
             schema = {"type": "string", "description": f"The body, as {media_type}."} if is_text else _file({})
             self._body["content_type"] = "application/octet-stream" if "*" in media_type else media_type
             body = body if is_text else {**body, "description": f"{text(body.get('description'))} {_FILE_HELP}"}

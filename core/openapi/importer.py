@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from core.base.errors import InvalidConfiguration
+from core.base.variables import REFERENCE
 from core.catalog.kinds.http_styles import is_json_type
 from core.catalog.writer import check_import_name, fault_in
 from core.openapi.arguments import Arguments
 from core.openapi.document import Document, Node, Unsupported, mapping, prose
 from core.openapi.endpoints import Endpoint, endpoints_of, inputs_of, names_of
+from core.openapi.replies import reply_headers, reply_limits
 from core.openapi.schemas import Schemas, types_of
-from core.openapi.security import Access, Security
+from core.openapi.security import Access, Security, UnsupportedScheme, key_headers
 from core.openapi.servers import base_url_of
 from core.openapi.standalone import Standalone
 
@@ -32,6 +34,7 @@ class ImportOptions:
     auth: str | None = None
     headers: dict[str, str] = field(default_factory=dict)
     permissions: tuple[str, ...] = ()
+    query: dict[str, str] = field(default_factory=dict)
 
     def selects(self, endpoint: Endpoint) -> bool:
         tags, path = {tag.casefold() for tag in endpoint.tags}, endpoint.path
@@ -55,6 +58,14 @@ class Imported:
     skipped: list[tuple[str, str]] = field(default_factory=list)
     filtered_out: int = 0
     notes: set[str] = field(default_factory=set)
+    # A tool that does less than its operation, and the reason.
+    limited: list[tuple[str, str]] = field(default_factory=list)
+    # What each tool shows.
+    access: dict[str, Access] = field(default_factory=dict)
+    # Those of the skipped operations whose security scheme is the reason.
+    locked_out: list[str] = field(default_factory=list)
+    # The document's schemes that the gateway can use, the best first.
+    schemes: list[str] = field(default_factory=list)
 
     @property
     def tools(self) -> list[Node]:
@@ -79,10 +90,12 @@ class _Importer:
         self.security = Security(document, options.name, options.auth)
         self.inputs = Schemas(document, self.imported.notes, for_requests=True)
         self.results = Schemas(document, set(), for_requests=False)
+        self.credentials = key_headers(document) | set(map(str.lower, options.headers))
         self.shortened = 0
 
     def run(self) -> Imported:
         imported = self.imported
+        imported.schemes = self.security.usable
         endpoints = endpoints_of(self.document, imported.skipped)
         selected = [pair for pair in zip(names_of(endpoints), endpoints, strict=True) if self.options.selects(pair[1])]
         imported.filtered_out = len(endpoints) - len(selected)
@@ -93,12 +106,15 @@ class _Importer:
             url = base_url_of(self.document, endpoint, self.options.base_url)
             try:
                 access = self.security.access(endpoint, url)
+                access.query |= self.options.query
                 tool = self._tool(name, endpoint, access, standalone)
             except (Unsupported, RecursionError) as error:
                 reason = "its schemas are nested too deeply" if isinstance(error, RecursionError) else str(error)
                 imported.skipped.append((str(endpoint), reason))
+                imported.locked_out += [str(endpoint)] if isinstance(error, UnsupportedScheme) else []
                 continue
             served.append((tool, url, access))
+            imported.access[tool["capability"]] = access
             imported.variables |= access.variables
             imported.groups.setdefault(tool.get("category", "tools"), []).append(tool)
         self._assign_targets(served)
@@ -112,12 +128,13 @@ class _Importer:
         parameters, body = inputs_of(self.document, endpoint)
         fixed = {("header", header.lower()) for header in self.options.headers}
         arguments = Arguments(self.inputs, endpoint)
-        arguments.add(parameters, body, access.fills | fixed)
+        arguments.add(parameters, body, access.fills | fixed | {("query", it.lower()) for it in self.options.query})
         if not access.schemes and not fixed and any(it["name"].lower() == "authorization" for it in parameters):
             self.imported.notes.add("some operations take an Authorization header; supply it with --header")
         input_schema, is_whole = standalone.of(arguments.input_schema())
+        capability = f"{self.options.name}_{name}"
         keys = {
-            "capability": f"{self.options.name}_{name}",
+            "capability": capability,
             "description": _description(name, endpoint),
             "category": next(iter(endpoint.tags), None),
             "tags": list(dict.fromkeys([self.options.name, *endpoint.tags])),
@@ -128,11 +145,14 @@ class _Importer:
             "operation": arguments.operation() | ({"query": access.query} if access.query else {}),
             "input_schema": input_schema,
             "output_schema": self._output_schema(endpoint),
+            "reply_headers": reply_headers(self.document, endpoint, self.credentials),
         }
         tool = {key: value for key, value in keys.items() if value}
         if fault := fault_in(tool):
             raise Unsupported(fault)
         self.shortened += not is_whole
+        limits = [*arguments.limits, *reply_limits(self.document, endpoint)]
+        self.imported.limited += [(capability, limit) for limit in limits]
         return tool
 
     def _output_schema(self, endpoint: Endpoint) -> Node | None:
@@ -174,7 +194,8 @@ class _Importer:
             self.imported.targets.append(target)
         for tool, url, access in served:
             tool["target"] = names[repr((url, access.target))]
-        used = set(re.findall(r"\$\{(\w+)", repr([self.imported.targets, *(access.query for *_, access in served)])))
+        written = repr([self.imported.targets, *(access.query for *_, access in served)])
+        used = {reference["name"] for reference in REFERENCE.finditer(written) if reference["name"]}
         self.imported.variables = {it: self.imported.variables.get(it, "as given in an option") for it in sorted(used)}
 
 

@@ -11,6 +11,8 @@ from core.openapi.document import Document, Node, Unsupported, listing, mapping,
 from core.openapi.endpoints import Endpoint
 
 NO_AUTH = "none"
+# The rank of a scheme that is none of the usual ones.
+_EXOTIC = 7
 
 
 @dataclass
@@ -25,6 +27,14 @@ class Access:
     fills: set[tuple[str, str]] = field(default_factory=set)
     # What to set each variable to.
     variables: dict[str, str] = field(default_factory=dict)
+    # The schemes that it must show, and that the document never defines.
+    undefined: tuple[str, ...] = ()
+    # The schemes whose credential a user can set, but the gateway cannot make or renew, each with the reason.
+    limits: dict[str, str] = field(default_factory=dict)
+
+
+class UnsupportedScheme(Unsupported):
+    """The operation must show a credential in a way that the gateway cannot."""
 
 
 class Security:
@@ -37,6 +47,12 @@ class Security:
             hint = suggestion(chosen or "", known) or f"; use one of {', '.join(known)}"
             raise InvalidConfiguration(f"The document has no security scheme '{chosen}'{hint}")
 
+    @property
+    def usable(self) -> list[str]:
+        """The schemes that `--auth` can name, the best first."""
+        ranks = {key: _rank(scheme) for key, scheme in self._schemes.items()}
+        return sorted((key for key, rank in ranks.items() if rank < _EXOTIC), key=ranks.__getitem__)
+
     def access(self, endpoint: Endpoint, url: str) -> Access:
         if self._chosen == NO_AUTH:
             return Access()
@@ -48,7 +64,8 @@ class Security:
         elif optional:
             usable = [it for it in usable if not any(_is_misnamed(self._schemes[key]) for key in it)]
         if not usable:
-            return Access()
+            named = {key for it in options for key in it}
+            return Access(undefined=() if optional else tuple(sorted(named - self._schemes.keys())))
         best = min(usable, key=lambda option: (max(_rank(self._schemes[key]) for key in option), len(option)))
         access = Access(tuple(best))
         for key, scopes in best.items():
@@ -71,9 +88,9 @@ class Security:
         place, name = text(scheme.get("in")), text(scheme.get("name")).replace("${", "")
         http = "basic" if _type(scheme) == "basic" else text(scheme.get("scheme")).lower()
         if _is_misnamed(scheme):
-            raise Unsupported(
-                f"its API key goes in '{name}', which is not the name of a header; see --auth and --header"
-            )
+            raise UnsupportedScheme(f"its API key goes in '{name}', which is not the name of a header")
+        if limit := _limit(scheme):
+            access.limits[key] = limit
         if _type(scheme) == "apikey":
             access.fills.add((place, name.lower()))
             said = " ".join(text(scheme.get("description")).split())[:200]
@@ -98,13 +115,29 @@ class Security:
         elif http.isalnum() and http not in ("digest", "negotiate", "ntlm"):
             header("Authorization", f"{text(scheme['scheme'])} {variable(f'the credential for the {http} scheme')}")
         else:
-            raise Unsupported(f"{http} authentication is not supported; see --auth and --header")
+            raise UnsupportedScheme(f"{http} authentication is not supported")
 
 
 def key_headers(document: Document) -> set[str]:
     """The headers that carry the document's API keys, in lower case."""
     schemes = map(mapping, _declared(document).values())
     return {text(it.get("name")).lower() for it in schemes if _is_header_key(it)}
+
+
+def key_parameters(document: Document) -> set[str]:
+    """The query parameters that carry the document's API keys, in lower case."""
+    schemes = map(mapping, _declared(document).values())
+    return {text(it.get("name")).lower() for it in schemes if _type(it) == "apikey" and it.get("in") == "query"}
+
+
+def _limit(scheme: Node) -> str | None:
+    if "sigv4" in text(scheme.get("x-amazon-apigateway-authtype")).lower():
+        return "needs each request signed, which the gateway cannot do"
+    if _type(scheme) in ("oauth2", "openidconnect"):
+        return None if _token_url(scheme) else "needs a person to sign in, so the gateway cannot get or renew its token"
+    if _type(scheme) not in ("apikey", "http", "basic", "mutualtls"):
+        return "is of an unknown type, and is sent as a bearer token"
+    return None
 
 
 def _declared(document: Document) -> Node:
@@ -133,10 +166,10 @@ def _rank(scheme: Node) -> int:
     """Lower is better: a token in a header is the easiest to set up, and a key in a URL ends up in logs."""
     place, http = text(scheme.get("in")), text(scheme.get("scheme")).lower()
     if _is_misnamed(scheme):
-        return 8
+        return _EXOTIC + 1
     if _type(scheme) == "apikey":
         in_header = 0 if text(scheme.get("name")).lower() == "authorization" else 1
         return {"header": in_header, "cookie": 5}.get(place, 6)
     if _type(scheme) in ("oauth2", "openidconnect"):
         return 2 if _token_url(scheme) else 3
-    return 0 if http == "bearer" else 4 if "basic" in (http, _type(scheme)) else 7
+    return 0 if http == "bearer" else 4 if "basic" in (http, _type(scheme)) else _EXOTIC
