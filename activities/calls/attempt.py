@@ -110,6 +110,7 @@ class Attempts:
 
         dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request))
         heard = await self._send(plan, adapter, dispatch, note)
+        await self.targets.refusals.report(target, plan.id, heard, started_at=note.started_at)
         healthy = isinstance(heard, Reply) or not heard.transient
         if not is_our_fault(plan, dispatch, heard, self.stalls):
             await self.targets.breakers.report(target, healthy=healthy, probe=choice.probe)

@@ -27,15 +27,22 @@ def outcome_of(heard: Reply | AdapterFault) -> Literal["succeeded", "never_sent"
 
 
 def error_of(fault: AdapterFault) -> ErrorInfo:
-    if fault.retry_after_ms is not None:
-        move = Next.WAIT
-    elif fault.transient or fault.code == "budget_exceeded":
-        move = Next.RETRY
-    else:
-        move = Next.FIX_ARGUMENTS if isinstance(fault, Refused) and fault.code != "task_failed" else Next.ASK_HUMAN
+    move = fault.next or _usual_move(fault)
     return ErrorInfo(
         code=fault.code, message=fault.message, next=move, retry_after_ms=fault.retry_after_ms, detail=fault.detail
     )
+
+
+def _usual_move(fault: AdapterFault) -> Next:
+    if fault.credential_refused:
+        return Next.ASK_HUMAN
+    if fault.retry_after_ms is not None:
+        return Next.WAIT
+    if fault.transient or fault.code == "budget_exceeded":
+        return Next.RETRY
+    if fault.code == "invalid_arguments" or (isinstance(fault, Refused) and fault.code != "task_failed"):
+        return Next.FIX_ARGUMENTS
+    return Next.ASK_HUMAN
 
 
 class OutcomeBuilder:

@@ -70,9 +70,9 @@ def target_key(target: Target) -> str:
 
 class Breakers:
     def __init__(self, redis: Redis, notify: Notify) -> None:
-        self._redis = redis
+        self.redis = redis
         self._script = redis.register_script(_SCRIPT)
-        self._notify = notify
+        self.notify = notify
         self._trusted_until: dict[str, float] = {}
         self._unreported: Counter[str] = Counter()
 
@@ -95,8 +95,8 @@ class Breakers:
 
     async def open_among(self, targets: Iterable[Target]) -> set[str]:
         """The names of those whose breaker is open or half open."""
-        keys = {target.name: key_in(self._redis, f"breaker:{target_key(target)}") for target in targets}
-        states = await self._redis.mget(keys.values()) if keys else []
+        keys = {target.name: key_in(self.redis, f"breaker:{target_key(target)}") for target in targets}
+        states = await self.redis.mget(keys.values()) if keys else []
         return {name for name, state in zip(keys, states, strict=True) if state and b'"opened"' in state}
 
     async def _run(self, target: Target, operation: str, timeout_s: float = 0) -> tuple[int, str]:
@@ -105,7 +105,7 @@ class Breakers:
         times = (max(2, round(seconds * 1000)) for seconds in (rule.window_s, rule.open_s, timeout_s + 1))
         try:
             wait_ms, raw_change, opened = await self._script(
-                [key_in(self._redis, f"breaker:{key}")], [operation, self._unreported.pop(key, 0), *limits, *times]
+                [key_in(self.redis, f"breaker:{key}")], [operation, self._unreported.pop(key, 0), *limits, *times]
             )
         except (RedisError, OSError):
             wait_ms, raw_change, opened = 0, b"", 0
@@ -114,5 +114,5 @@ class Breakers:
         if change in ("opened", "closed"):
             state = "is failing, and its breaker is open" if change == "opened" else "answers again"
             name, text = f"breaker.{change}", f"The target {target.name} {state}."
-            self._notify(Event(id=f"{name}:{key}:{opened}", name=name, text=text, data={"target": target.name}))
+            self.notify(Event(id=f"{name}:{key}:{opened}", name=name, text=text, data={"target": target.name}))
         return wait_ms, change

@@ -5,9 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from activities.targets.breaker import BreakerOpen, Breakers, target_key
+from activities.targets.credential_refusals import CredentialRefusals
 from activities.targets.health import Health
 from activities.targets.routing import Router
-from agent_reach import NeverSent
+from agent_reach import NeverSent, Next
 from core.base.variables import MissingVariable, Variables
 from core.calls.plans import route_of
 from core.catalog.targets import Leg, Target
@@ -40,6 +41,7 @@ class Targets:
         self.router = Router()
         self.health = health
         self.breakers = breakers
+        self.refusals = CredentialRefusals(breakers.redis, breakers.notify)
         self._busy: Counter[str] = Counter()
         self._retries: dict[str, tuple[float, float]] = {}
 
@@ -84,6 +86,8 @@ class Targets:
             self._busy[target.name] -= 1
             if isinstance(error, BreakerOpen):
                 message = f"The target {target.name} keeps failing, so its breaker is open."
+                if self.refusals.stands(target):
+                    raise NoTarget(f"{message} It refuses the gateway's credential.", next=Next.ASK_HUMAN) from None
                 raise NoTarget(message, retry_after_ms=error.retry_after_ms) from None
             raise
 

@@ -49,7 +49,9 @@ class Outcome(Message):
 
 def out_of_budget(budget_ms: int, last: ErrorInfo | None = None) -> Outcome:
     cause = f" The last attempt ended with {last.code}: {last.message}" if last else ""
-    return Outcome.failure("budget_exceeded", f"The call's budget of {budget_ms} ms ran out.{cause}", Next.RETRY)
+    # More time would not have mended what needs a person, or lifted a rate limit.
+    move = Next(last.next) if last and last.next in (Next.ASK_HUMAN, Next.WAIT) else Next.RETRY
+    return Outcome.failure("budget_exceeded", f"The call's budget of {budget_ms} ms ran out.{cause}", move)
 
 
 EXPIRED = Outcome.failure("approval_expired", "Nobody approved the call in time.", Next.ASK_HUMAN, Status.EXPIRED)

@@ -6,7 +6,11 @@ AdapterFault
 └── OutcomeUnknown  it left, and may have taken effect
 """
 
-from typing import Any
+from typing import Any, TypeVar
+
+from agent_reach.results import Next
+
+F = TypeVar("F", bound="AdapterFault")
 
 
 class AdapterFault(Exception):
@@ -14,10 +18,16 @@ class AdapterFault(Exception):
 
     `transient` says that the same request may work later. Only transient faults are retried or count against a
     target's breaker.
+
+    `next` is the move that can work, where the kind of fault does not tell it. It never makes the gateway send again,
+    and a write of unknown outcome always gets `ask_human`. `credential_refused` says that the target did not accept the
+    gateway's own login; people are told when that keeps happening.
     """
 
     code = "upstream_error"
     transient = True
+    next: Next | None = None
+    credential_refused = False
 
     def __init__(
         self,
@@ -27,6 +37,8 @@ class AdapterFault(Exception):
         detail: Any = None,
         transient: bool | None = None,
         retry_after_ms: int | None = None,
+        next: Next | None = None,
+        credential_refused: bool = False,
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -36,6 +48,23 @@ class AdapterFault(Exception):
             self.code = code
         if transient is not None:
             self.transient = transient
+        if next is not None:
+            self.next = next
+        if credential_refused:
+            self.credential_refused = True
+
+    def recast(self, kind: type[F], message: str, *, code: str | None = None, detail: Any = None) -> F:
+        """A fault of another kind that has this one as its cause, and so keeps its advice."""
+        return kind(
+            message,
+            code=code,
+            detail=detail,
+            transient=self.transient,
+            retry_after_ms=self.retry_after_ms,
+            # Other arguments cannot mend what failed before they were sent, or what may have taken effect.
+            next=None if self.next == Next.FIX_ARGUMENTS else self.next,
+            credential_refused=self.credential_refused,
+        )
 
 
 class NeverSent(AdapterFault):

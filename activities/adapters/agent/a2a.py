@@ -11,7 +11,13 @@ from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
 from a2a.client.errors import A2AClientError
 from a2a.helpers.proto_helpers import new_data_part, new_text_part
 from a2a.types.a2a_pb2 import AgentCard, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task, TaskState
-from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
+from a2a.utils.errors import (
+    A2AError,
+    ContentTypeNotSupportedError,
+    InternalError,
+    InvalidAgentResponseError,
+    InvalidParamsError,
+)
 from google.protobuf.json_format import MessageToDict
 
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
@@ -19,7 +25,7 @@ from activities.adapters.common.credentials import Credentials
 from activities.adapters.http.pool import Pools, Request, parse_address
 from activities.adapters.http.refusals import TurnedAway, doubting_refusals, fault_of
 from activities.adapters.http.reply import read_answer
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.variables import Variables
 from core.catalog.kinds.agent import AgentOperation
 from core.catalog.targets import Target
@@ -51,7 +57,7 @@ class _Wire(httpx.AsyncBaseTransport):
         message = f"The agent answered HTTP {answer.status}."
         if answer.status == 401 and target.oauth2:
             credentials.forget_token(own)
-            raise TurnedAway(message, detail=answer.detail(), transient=True)
+            raise TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True)
         if answer.status >= 300:
             raise fault_of(answer, message)
         return httpx.Response(answer.status, json=answer.reply().data)
@@ -112,7 +118,7 @@ class A2aAdapter(Adapter):
             except AdapterFault as fault:
                 code = fault.code if isinstance(fault, NeverSent) else None
                 message = f"The agent's card could not be fetched. {fault.message}"
-                raise NeverSent(message, code=code, transient=fault.transient) from None
+                raise fault.recast(NeverSent, message, code=code) from None
             except A2AError:
                 raise NeverSent("The agent's card cannot be read.", transient=False) from None
             self._cards[url] = (time.monotonic() + CARD_LIFE_S, card)
@@ -126,7 +132,8 @@ def _translated() -> Iterator[None]:
     except (InternalError, InvalidAgentResponseError, A2AClientError) as error:
         raise OutcomeUnknown("The agent failed while it had the request.", detail=str(error)) from None
     except A2AError as error:
-        raise Refused(f"The agent answered with {type(error).__name__}.", detail=str(error)) from None
+        move = None if isinstance(error, InvalidParamsError | ContentTypeNotSupportedError) else Next.ASK_HUMAN
+        raise Refused(f"The agent answered with {type(error).__name__}.", detail=str(error), next=move) from None
 
 
 def _of_task(task: Task, dispatch: Dispatch) -> Reply:

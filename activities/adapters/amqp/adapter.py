@@ -17,7 +17,7 @@ from activities.adapters.common.clients import Clients
 from activities.adapters.common.credentials import Credentials
 from activities.adapters.common.queue_messages import message_of
 from activities.adapters.common.settings import resolve_url
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.variables import Variables
 from core.catalog.kinds.amqp import AmqpOperation
 from core.catalog.targets import Target
@@ -127,7 +127,7 @@ class AmqpAdapter(Adapter):
             except TimeoutError:
                 raise NeverSent("The broker was not ready for a message in time.", code="connect_timeout") from None
             except (exceptions.AuthenticationError, exceptions.ProbableAuthenticationError):
-                raise NeverSent("The broker refused the gateway's credentials.") from None
+                raise NeverSent("The broker refused the gateway's credentials.", credential_refused=True) from None
             except (Exception, asyncio.CancelledError):
                 if _is_cancelled():
                     raise
@@ -149,7 +149,8 @@ def _fault_of(error: BaseException, *, delayed: bool) -> AdapterFault:
     if isinstance(error, exceptions.PublishError):
         return Refused("No queue takes this message, so the broker returned it.")
     if isinstance(error, _NOT_TAKEN):
-        return Refused("The broker refused the message.", detail=str(error.args[-1]))
+        move = Next.ASK_HUMAN if isinstance(error, ChannelAccessRefused) else None
+        return Refused("The broker refused the message.", detail=str(error.args[-1]), next=move)
     if isinstance(error, exceptions.DeliveryError):
         # One full queue is enough for a nack, while the message still goes to the others.
         return OutcomeUnknown("A queue rejected the message. Other queues may have taken it.")

@@ -137,7 +137,8 @@ class Credentials:
             # Its other words may repeat the secret.
             said = f", {body['error']}" if body.get("error") in _OAUTH_ERRORS else ""
             message = f"The target's token endpoint gave no token (HTTP {answer.status}{said})."
-            raise NeverSent(message, transient=answer.status >= 500 or answer.status == 429)
+            transient = answer.status >= 500 or answer.status == 429
+            raise NeverSent(message, transient=transient, credential_refused=answer.status in (400, 401, 403))
         life = DEFAULT_TOKEN_LIFE_S
         with suppress(KeyError, TypeError, ValueError):
             life = float(body["expires_in"])
@@ -161,7 +162,7 @@ class Credentials:
             async with self._pools.exchange("token", request, TOKEN_TIMEOUT_S) as response:
                 return await read_answer(response, MAX_TOKEN_REPLY_BYTES)
         except AdapterFault as fault:
-            raise NeverSent(f"No token could be fetched. {fault.message}", transient=fault.transient) from fault
+            raise fault.recast(NeverSent, f"No token could be fetched. {fault.message}") from fault
 
 
 def _is_unset(template: str) -> bool:

@@ -21,7 +21,7 @@ from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.clients import Clients
 from activities.adapters.common.credentials import Credentials, TlsFiles, tls_files
 from activities.adapters.grpc.schemas import Metadata, Schemas
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.variables import Variables
 from core.catalog.kinds.grpc import PLAIN_SCHEMES, TLS_SCHEMES, GrpcOperation, GrpcOptions
 from core.catalog.targets import Target
@@ -49,6 +49,12 @@ _REFUSALS |= {"PERMISSION_DENIED", "UNAUTHENTICATED"}
 # them from a method's, and those words only ever add doubt.
 _TOO_LARGE = re.compile(r"(?i)larger than|too large|exceeds? .*(size|limit)|size exceeds")
 _BROKEN_OFF = re.compile(r"(?i)RST_STREAM|stream removed|cardinality")
+_MOVES = {
+    "PERMISSION_DENIED": Next.ASK_HUMAN,
+    "UNIMPLEMENTED": Next.ASK_HUMAN,
+    "DATA_LOSS": Next.ASK_HUMAN,
+    "RESOURCE_EXHAUSTED": Next.WAIT,
+}
 _PEER = re.compile(r"\b(ipv[46]|unix|dns):\S+")
 
 
@@ -153,12 +159,13 @@ class GrpcAdapter(Adapter):
             return OutcomeUnknown(message, detail=detail, transient=False)
         if code in ("PERMISSION_DENIED", "RESOURCE_EXHAUSTED", "UNIMPLEMENTED") and _BROKEN_OFF.search(said):
             return OutcomeUnknown("The target broke off the call.", detail=detail)
-        if code == "UNAUTHENTICATED" and target.oauth2:
+        if code == "UNAUTHENTICATED":
             self._credentials.forget_token(own)
-            return Refused(message, detail=detail, transient=True)
+            return Refused(message, detail=detail, transient=bool(target.oauth2), credential_refused=True)
+        move = _MOVES.get(code)
         if code in _REFUSALS or code in also_refused:
-            return Refused(message, detail=detail, transient=code in ("ABORTED", "RESOURCE_EXHAUSTED"))
-        return OutcomeUnknown(message, detail=detail, transient=code != "UNIMPLEMENTED")
+            return Refused(message, detail=detail, transient=code in ("ABORTED", "RESOURCE_EXHAUSTED"), next=move)
+        return OutcomeUnknown(message, detail=detail, transient=code != "UNIMPLEMENTED", next=move)
 
 
 def _address(url: str, *, has_tls: bool) -> tuple[str, bool]:

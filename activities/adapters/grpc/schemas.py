@@ -12,7 +12,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest, ServerReflectionResponse
 
-from agent_reach import NeverSent
+from agent_reach import NeverSent, Next
 
 FRESH_S = 60.0
 MAX_FILES = 1000
@@ -52,8 +52,12 @@ class Schemas:
             try:
                 return await self._files(version, service, metadata)
             except grpc.aio.AioRpcError as error:
-                if error.code() != grpc.StatusCode.UNIMPLEMENTED:
-                    raise NeverSent(f"The target's reflection service answered {error.code().name}.") from None
+                if (code := error.code().name) != "UNIMPLEMENTED":
+                    raise NeverSent(
+                        f"The target's reflection service answered {code}.",
+                        next=Next.ASK_HUMAN if code == "PERMISSION_DENIED" else None,
+                        credential_refused=code == "UNAUTHENTICATED",
+                    ) from None
         raise NeverSent("The target has no reflection service, so it needs a `descriptor_set`.", transient=False)
 
     async def _files(self, version: str, service: str, metadata: Metadata) -> Files:

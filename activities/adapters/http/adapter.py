@@ -9,10 +9,10 @@ from urllib.parse import urljoin
 
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials, TlsFiles
+from activities.adapters.http.advice import advised
 from activities.adapters.http.pool import POOL_SIZE, Address, Origin, Pools, Request, parse_address
-from activities.adapters.http.refusals import TRY_LATER
 from activities.adapters.http.reply import Answer, head_of, read_answer
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.errors import InvalidArguments
 from core.base.variables import MissingVariable, Variables
 from core.catalog.kinds.http import HttpOperation, HttpOptions
@@ -70,7 +70,7 @@ class HttpAdapter(Adapter):
             answer = await self._follow(dispatch, request, answer)
         if answer.status == 401 and target.oauth2:
             self._credentials.forget_token(own)
-            raise Refused(_answered(answer), detail=answer.detail(), transient=True)
+            raise Refused(_answered(answer), detail=answer.detail(), transient=True, credential_refused=True)
         return _outcome(answer, is_read=dispatch.idempotency == "query_safe")
 
     async def probe(self, target: Target, variables: Variables) -> None:
@@ -132,7 +132,7 @@ class HttpAdapter(Adapter):
             answer = await self._exchange(dispatch.target, request, dispatch.connect_timeout_s)
             if answer.status not in _REDIRECTS:
                 return answer
-        raise Refused(f"The target redirected the call more than {MAX_REDIRECTS} times.")
+        raise Refused(f"The target redirected the call more than {MAX_REDIRECTS} times.", next=Next.ASK_HUMAN)
 
     async def _next_request(self, dispatch: Dispatch, request: Request, answer: Answer) -> Request:
         allowed = HttpOptions.model_validate(dispatch.target.options).follow_redirects
@@ -141,7 +141,7 @@ class HttpAdapter(Adapter):
             here = f"{origin.scheme}://{origin.authority}{request.address.target}"
             address = parse_address(urljoin(here, answer.headers["location"]))
         except (KeyError, ValueError, NeverSent):
-            raise Refused(f"{_answered(answer)} It named no usable place to go.") from None
+            raise Refused(f"{_answered(answer)} It named no usable place to go.", next=Next.ASK_HUMAN) from None
         method, headers, content = request.method, request.headers, request.content
         if method != "HEAD" and (answer.status == 303 or (answer.status in (301, 302) and method == "POST")):
             method, content = "GET", None
@@ -153,7 +153,8 @@ class HttpAdapter(Adapter):
             tls = await self._credentials.ssl_context(dispatch.target, dispatch.variables)
             return Request(method, address, headers, content, tls)
         if allowed != "any_host" or content is not None:
-            raise Refused(f"{_answered(answer)} The redirect leads where this target's `follow_redirects` does not go.")
+            message = f"{_answered(answer)} The redirect leads where this target's `follow_redirects` does not go."
+            raise Refused(message, next=Next.ASK_HUMAN)
         # Any header may be a credential, so another host gets none of them, and no client certificate.
         secure = address.origin.scheme == "https"
         return Request(
@@ -177,10 +178,9 @@ def _outcome(answer: Answer, *, is_read: bool) -> Reply:
     status = answer.status
     if 200 <= status < 300 or (status == 304 and is_read):
         return answer.reply()
-    message, detail, retry_after_ms = _answered(answer), answer.detail(), answer.retry_after_ms()
     if 400 <= status < 500 or (is_read and status < 400):
-        raise Refused(message, detail=detail, transient=status in TRY_LATER, retry_after_ms=retry_after_ms)
-    raise OutcomeUnknown(message, detail=detail, transient=status >= 500, retry_after_ms=retry_after_ms)
+        raise advised(Refused, answer, _answered(answer))
+    raise advised(OutcomeUnknown, answer, _answered(answer))
 
 
 def _answered(answer: Answer) -> str:

@@ -19,7 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 import httpcore
 
-from agent_reach import NeverSent, OutcomeUnknown
+from agent_reach import NeverSent, Next, OutcomeUnknown
 from core.catalog.kinds.http_wire import CONTROL, url_safe
 
 POOL_SIZE = 200
@@ -239,10 +239,12 @@ def _translated(error: Exception, *, verdict_due: bool = False) -> NeverSent | O
     if isinstance(error, httpcore.ConnectTimeout):
         return NeverSent("The target did not accept a connection in time.", code="connect_timeout")
     if "CERTIFICATE_VERIFY_FAILED" in words and isinstance(error, httpcore.ConnectError):
-        return NeverSent("The target's TLS certificate is not trusted, or is for another name.")
+        return NeverSent("The target's TLS certificate is not trusted, or is for another name.", next=Next.ASK_HUMAN)
     shaking_hands = verdict_due or isinstance(error, httpcore.ConnectError)
     if shaking_hands and "[SSL" in words and any(f"ALERT_{alert}]" in words for alert in _REFUSED_HANDSHAKE):
-        return NeverSent("The target wants a client certificate that it trusts.")
+        return NeverSent("The target wants a client certificate that it trusts.", credential_refused=True)
+    if isinstance(error, httpcore.ProxyError) and words.startswith(("403", "407")):
+        return NeverSent("The proxy does not let the gateway reach the target.", next=Next.ASK_HUMAN)
     if isinstance(error, httpcore.ConnectError | httpcore.ProxyError):
         return NeverSent("The target could not be reached.")
     return OutcomeUnknown("The connection to the target broke before its reply was complete.")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from activities.adapters.base import Dispatch
+from activities.adapters.http.advice import TRY_LATER, advised
 from activities.adapters.http.reply import Answer
-from agent_reach import AdapterFault, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, Next, OutcomeUnknown, Refused
 
-TRY_LATER = (408, 425, 429)
 # These are about the HTTP request itself. Any other 4xx may be a handler's error that the server gave a status.
 _BEFORE_THE_HANDLER = (401, 403, 405, 406, 407, 413, 415, 431, *TRY_LATER)
 
@@ -17,11 +17,13 @@ class TurnedAway(Refused):
 
 
 def fault_of(answer: Answer, message: str) -> AdapterFault:
-    status, detail, wait_ms = answer.status, answer.detail(), answer.retry_after_ms()
-    if 400 <= status < 500:
-        refusal = TurnedAway if status in _BEFORE_THE_HANDLER else Refused
-        return refusal(message, detail=detail, transient=status in TRY_LATER, retry_after_ms=wait_ms)
-    return OutcomeUnknown(message, detail=detail, transient=status >= 500, retry_after_ms=wait_ms)
+    if not 400 <= answer.status < 500:
+        return advised(OutcomeUnknown, answer, message)
+    refusal = advised(TurnedAway if answer.status in _BEFORE_THE_HANDLER else Refused, answer, message)
+    if answer.status in (404, 414):
+        # In these protocols no argument goes into the address.
+        refusal.next = Next.ASK_HUMAN
+    return refusal
 
 
 @contextmanager
@@ -32,6 +34,4 @@ def doubting_refusals(dispatch: Dispatch) -> Iterator[None]:
     except Refused as refusal:
         if dispatch.idempotency == "query_safe" or isinstance(refusal, TurnedAway):
             raise
-        raise OutcomeUnknown(
-            refusal.message, code=refusal.code, detail=refusal.detail, transient=refusal.transient
-        ) from None
+        raise refusal.recast(OutcomeUnknown, refusal.message, code=refusal.code, detail=refusal.detail) from None

@@ -17,7 +17,7 @@ from activities.adapters.http.pool import POOL_SIZE, Pools, Request, parse_addre
 from activities.adapters.http.refusals import TurnedAway, fault_of
 from activities.adapters.http.reply import Answer, head_of, read_answer
 from activities.adapters.mcp.link import Link, Message, cancellation, too_large
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.background import Background
 from core.base.variables import MissingVariable, Variables
 from core.catalog.targets import Target
@@ -132,9 +132,10 @@ class HttpLink(Link):
             return Refused(message, detail=answer.detail(), transient=True)
         if status == 401 and self._target.oauth2:
             self._credentials.forget_token(dict(outgoing.headers))
-            return TurnedAway(message, detail=answer.detail(), transient=True)
+            return TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True)
         if status in (307, 308):
-            return TurnedAway(f"{message} Redirects are not followed: its `url` must be the final one.")
+            message += " Redirects are not followed: its `url` must be the final one."
+            return TurnedAway(message, next=Next.ASK_HUMAN)
         return fault_of(answer, message)
 
     async def _session_answers(self, status: int) -> bool | None:

@@ -13,7 +13,7 @@ import mcp_types as types
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
 
 from activities.adapters.base import MAX_REPLY_BYTES
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.variables import Variables
 
 Message = dict[str, Any]
@@ -87,8 +87,9 @@ class Link:
         code = error.get("code") if isinstance(error.get("code"), int) else None
         fault = Refused if code in _REFUSALS else OutcomeUnknown
         detail = {key: error[key] for key in ("message", "data") if error.get(key)}
+        move = None if code == types.INVALID_PARAMS else Next.ASK_HUMAN
         # The server is alive and has answered, so this must not count against its breaker.
-        raise fault(f"The server answered with the error {code}.", detail=detail, transient=False)
+        raise fault(f"The server answered with the error {code}.", detail=detail, transient=False, next=move)
 
     def message(self, method: str, params: Message) -> Message:
         return {"jsonrpc": "2.0", "id": next(self._ids), "method": method, "params": params}

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from activities.adapters.base import Reply
 from activities.adapters.mcp.link import Message
-from agent_reach import Refused
+from agent_reach import Next, Refused
 
 # Where `data` keeps blocks that are neither the result itself nor binary.
 BLOCKS = "_content"
@@ -19,7 +19,7 @@ _TEXTUAL = re.compile(r"^text/|[/+](json|xml|yaml)\b", re.IGNORECASE)
 
 def reply_of(result: Message) -> Reply:
     if result.get("resultType") not in (None, "complete"):
-        raise Refused("The tool asks for further input, which the gateway cannot give.")
+        raise Refused("The tool asks for further input, which the gateway cannot give.", next=Next.ASK_HUMAN)
     content = result.get("content")
     blocks = [_readable(it) for it in content if isinstance(it, dict)] if isinstance(content, list) else []
     binary = [block for block in blocks if _bytes_of(block)]

@@ -75,7 +75,7 @@ class Server:
     def refusal(self) -> NeverSent:
         """Why the last check failed, as an exception of the caller's own."""
         fault = self.fault or NeverSent("The server has not listed its tools yet.")
-        return NeverSent(fault.message, code=fault.code, transient=fault.transient, retry_after_ms=fault.retry_after_ms)
+        return fault.recast(NeverSent, fault.message, code=fault.code)
 
     def check(self) -> asyncio.Task[None]:
         """Connect if need be, and list the tools. Everyone shares the check that is under way."""
@@ -104,7 +104,7 @@ class Server:
         except AdapterFault as error:
             # Whatever became of the handshake or the listing, no call has been sent.
             code = error.code if isinstance(error, NeverSent) else None
-            fault = NeverSent(error.message, code=code, transient=error.transient, retry_after_ms=error.retry_after_ms)
+            fault = error.recast(NeverSent, error.message, code=code)
         finally:
             self.checked_at = time.monotonic()
         if fault and not self.fault:

@@ -38,9 +38,4 @@ class Traffic:
             doubt = "A request of the adapter's got no answer."
         else:
             return fault
-        return OutcomeUnknown(
-            f"{fault.message} {doubt}",
-            detail=fault.detail,
-            transient=fault.transient,
-            retry_after_ms=fault.retry_after_ms,
-        )
+        return fault.recast(OutcomeUnknown, f"{fault.message} {doubt}", detail=fault.detail)

@@ -13,7 +13,7 @@ from activities.adapters.common.clients import Clients
 from activities.adapters.common.credentials import TlsFiles, tls_files
 from activities.adapters.common.queue_messages import message_of
 from activities.adapters.common.settings import resolve_url
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.variables import Variables
 from core.catalog.kinds.redis_stream import RedisStreamOperation
 from core.catalog.kinds.templates import fill_name
@@ -79,7 +79,7 @@ class RedisStreamAdapter(Adapter):
             except (TimeoutError, exceptions.TimeoutError):
                 raise NeverSent("Redis did not accept a connection in time.", code="connect_timeout") from None
             except exceptions.AuthenticationError:
-                raise NeverSent("Redis refused the gateway's credentials.") from None
+                raise NeverSent("Redis refused the gateway's credentials.", credential_refused=True) from None
             except (exceptions.RedisError, OSError):
                 raise NeverSent("Redis cannot be reached.") from None
             try:
@@ -95,7 +95,13 @@ def _fault_of(error: Exception) -> AdapterFault:
     code, said = getattr(error, "status_code", None), str(error).removeprefix("NOTADDED ")
     if code in (*_FOR_NOW, *_FOR_GOOD):
         cause = said.partition(" ")[0] if code == "NOTADDED" else code
-        return Refused("Redis refused the message.", detail=said, transient=cause in _FOR_NOW)
+        return Refused(
+            "Redis refused the message.",
+            detail=said,
+            transient=cause in _FOR_NOW,
+            next=Next.ASK_HUMAN if cause == "NOPERM" else None,
+            credential_refused=cause == "NOAUTH",
+        )
     if isinstance(error, exceptions.ResponseError):
         return OutcomeUnknown("Redis gave an error that does not say whether it added the message.", detail=said)
     return OutcomeUnknown("The connection to Redis was lost before it answered.")

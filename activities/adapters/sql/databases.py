@@ -10,11 +10,16 @@ from urllib.parse import quote
 
 from sqlalchemy import URL, Connection, Engine, NullPool, create_engine, event, exc, literal, make_url, select
 
-from agent_reach import NeverSent
+from agent_reach import NeverSent, Next
 from core.catalog.kinds.http_styles import to_json
 from core.catalog.kinds.sql import SqlOperation, SqlOptions, parse_statement
 
 _DENIED = re.compile(r"(?i)authentication failed|access denied|login failed|no password supplied")
+# The account's rights or the statement itself, in the words of SQLite, MySQL and SQL Server, then as SQLSTATEs.
+_NOT_THE_ARGUMENTS = re.compile(
+    r"(?i)no such (table|column|function)|readonly database|command denied|permission was denied|syntax error$"
+)
+_STATES_FOR_A_PERSON = ("0A", "25006", "28", "3D", "3F", "42501", "42601", "42703", "42P01")
 _DBLINK = re.compile(r"(?i)\bdblink")
 
 
@@ -24,6 +29,7 @@ class Failure(NamedTuple):
     timed_out: bool = False
     # Met at COMMIT, this error says for certain that nothing was committed.
     rolled_back: bool = False
+    next: Next | None = None
 
 
 class Database:
@@ -44,7 +50,7 @@ class Database:
         except Exception as error:
             # Drivers name the host and the account, so their words are never passed on.
             if _DENIED.search(str(error)):
-                raise NeverSent("The database refused the gateway's credentials.") from None
+                raise NeverSent("The database refused the gateway's credentials.", credential_refused=True) from None
             raise NeverSent("The database cannot be reached or opened.") from None
 
     def engine(self, read_only: bool) -> Engine:
@@ -104,7 +110,8 @@ class Database:
     def failure(self, error: Exception) -> Failure:
         # SQLAlchemy's own text quotes the statement and its parameters.
         said = str(getattr(error, "orig", error)).partition("\n")[0]
-        return Failure({"message": said}, rolled_back=isinstance(error, exc.IntegrityError))
+        move = Next.ASK_HUMAN if _NOT_THE_ARGUMENTS.search(said) else None
+        return Failure({"message": said}, rolled_back=isinstance(error, exc.IntegrityError), next=move)
 
 
 class Postgres(Database):
@@ -159,6 +166,7 @@ class Postgres(Database):
             transient=state.startswith(("08", "40", "53", "55P03", "57", "58")),
             timed_out=state == "57014",
             rolled_back=state.startswith(("22", "23", "P0", "40001", "40002", "40P01", "57014")),
+            next=Next.ASK_HUMAN if state.startswith(_STATES_FOR_A_PERSON) else None,
         )
 
 
@@ -229,11 +237,14 @@ class Sqlite(Database):
     def failure(self, error: Exception) -> Failure:
         name = getattr(getattr(error, "orig", None), "sqlite_errorname", "")
         locked = name.startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
-        return Failure(
-            super().failure(error).detail,
-            transient=locked or name.startswith(("SQLITE_IOERR", "SQLITE_FULL")),
-            timed_out=locked or name == "SQLITE_INTERRUPT",
-            rolled_back=locked or name.startswith("SQLITE_CONSTRAINT"),
+        return (
+            super()
+            .failure(error)
+            ._replace(
+                transient=locked or name.startswith(("SQLITE_IOERR", "SQLITE_FULL")),
+                timed_out=locked or name == "SQLITE_INTERRUPT",
+                rolled_back=locked or name.startswith("SQLITE_CONSTRAINT"),
+            )
         )
 
 

@@ -103,7 +103,12 @@ class Transaction:
                 raise Refused(f"{lost} before the commit, so nothing was changed.", transient=True)
             raise OutcomeUnknown(f"{lost}.")
         if self._rolls_back or self._read_only:
-            raise Refused("The database refused the statement.", detail=failure.detail, transient=failure.transient)
+            raise Refused(
+                "The database refused the statement.",
+                detail=failure.detail,
+                transient=failure.transient,
+                next=failure.next,
+            )
         raise _partly_done(failure)
 
     def _commit(self, connection: Connection) -> None:
