@@ -51,6 +51,8 @@ class Reply:
     attachments: tuple[dict[str, Any], ...] = ()
     # The target has taken the work and goes on with it. This is what `poll` asks about.
     task: str | None = None
+    # All that came with it, names in lower case. The gateway chooses which of them the caller sees.
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 class Adapter:

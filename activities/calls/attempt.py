@@ -118,7 +118,7 @@ class Attempts:
             working = _working(note, heard.task)
             await self.store.write(lambda connection: lifecycle.note_attempt(connection, plan.id, working))
             return AttemptReport(working=True)
-        outcome = await self.outcomes.of(plan, dispatch, heard, note)
+        outcome = await self.outcomes.of(plan, dispatch, heard, note, self.targets.tool_of(plan))
         if isinstance(heard, Reply):
             return await self._record(plan, outcome)
         if plan.tool.idempotency == "none" and outcome_of(heard) == "refused":
@@ -204,7 +204,8 @@ def _seconds_left(plan: Plan, request: AttemptRequest) -> float:
 
 def _for_history(outcome: Outcome) -> Outcome:
     """Without the pages of a large result, and without its data if even that is too much."""
-    outcome = outcome.model_copy(update={"overflow": None, "extra": {}})
+    small = {name: outcome.extra[name] for name in ("headers", "next_page") if name in outcome.extra}
+    outcome = outcome.model_copy(update={"overflow": None, "extra": small})
     if len(outcome.model_dump_json().encode()) <= _MAX_KEPT_BYTES:
         return outcome
     warning = "The database was down, and the reply was too large to keep meanwhile."

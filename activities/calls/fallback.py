@@ -54,7 +54,9 @@ class Fallbacks:
             and plan.tool.cache
             and (old := await self.cache.stale(plan.tool.name, plan.cache.key, plan.tool.cache))
         ):
-            return from_cache(old, "stale", f"{failure}; this is its result from {old.age_ms // 1000} s ago.")
+            outcome = from_cache(old, "stale", f"{failure}; this is its result from {old.age_ms // 1000} s ago.")
+            # They repeat the arguments, which the call that stored them had no need to hide.
+            return outcome.model_copy(update={"extra": {} if plan.call.hidden else old.extra})
         return None
 
     async def _from_fallback(self, end: EndRequest, failure: str) -> Outcome | None:
@@ -70,5 +72,6 @@ class Fallbacks:
             data_age_ms=row.result.data_age_ms,
             truncated=row.result.truncated,
             warnings=(f"{failure}; this is the result of {row.tool}.", *row.result.warnings),
-            extra={"fallback": row.tool, **row.result.model_dump(include={"attachments"})},
+            # Not its `next_page`, which holds arguments for the other tool.
+            extra={"fallback": row.tool, **row.result.model_dump(include={"attachments", "headers"})},
         )

@@ -24,7 +24,7 @@ MAX_NEXT_PAGE_BYTES = 16_384
 _ALWAYS = ("location", "link", "etag", "x-total-count")
 _CREDENTIAL = re.compile(rf"{CREDENTIAL_NAME.pattern}|authenticat|credential|session|jwt|bearer|(^|[-_])auth$")
 _PAGE_TOKEN = re.compile(r"(?i)(page|paging|pagination|next|continuation|cursor|skip|sync|delta)[-_]?token$")
-_ORIGIN = re.compile(r"(?i)(?P<scheme>https?:)?//(?:[^/?#\s<>]*@)?(?P<host>[^/?#\s<>,;\"]+)/?")
+_ORIGIN = re.compile(r"(?i)(?:https?:|^|(?<=<))//(?:[^/?#\s<>]*@)?(?P<host>[^/?#\s<>,;\"]+)/?")
 _PAIR = re.compile(r"(?<=[?&#])(?P<name>[^=&#?\s<>]++)=[^&#\s<>]++")
 
 
@@ -98,11 +98,13 @@ def _may_show(arguments: dict[str, Any], masker: Masker, secrets: Collection[str
 def _holds_hidden(plan: Plan, page: dict[str, Any]) -> bool:
     """A step's hidden value may be too short to be struck."""
     shown = plan.call.shown_arguments
-    return shown is not None and any(shown.get(name) != value for name, value in plan.call.arguments.items() if name in page)
+    return shown is not None and any(
+        shown.get(name) != value for name, value in plan.call.arguments.items() if name in page
+    )
 
 
 def _own_parameters(dispatch: Dispatch, address: str) -> set[str]:
-    """Those in the target's address, and the tool's fixed ones that may be a key. One written out is no known secret."""
+    """Those of the target's address, and the tool's that may be a key: one that is written out is no known secret."""
     fixed = [*dispatch.operation.get("query", ()), *_names(dispatch.operation.get("path", ""))]
     return {*_names(address), *(name for name in fixed if re.search(r"(?i)key|token|sig|auth|pass|code", name))}
 

@@ -2,14 +2,17 @@
 
 import asyncio
 import time
+from functools import partial
 from typing import Any, Literal
 
 import structlog
 
 from activities.adapters.base import Dispatch, Reply
+from activities.results.headers import chosen_headers, show_headers
 from activities.results.shaping import Shaper
 from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Refused, Status
 from core.base.vault import Vault
+from core.catalog.tools import Tool
 from core.chains.withheld import compare
 from core.messages.outcome import AttemptNote, Outcome
 from core.messages.plan import Plan
@@ -53,7 +56,10 @@ class OutcomeBuilder:
         self._shaper = shaper
         self._cache = cache
 
-    async def of(self, plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault, note: AttemptNote) -> Outcome:
+    async def of(
+        self, plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault, note: AttemptNote, tool: Tool | None = None
+    ) -> Outcome:
+        """`tool` is as the catalog has it. Without it there is no `next_page`."""
         note = note.model_copy(
             update={
                 "duration_ms": round((time.time() - note.started_at) * 1000, 1),
@@ -67,7 +73,7 @@ class OutcomeBuilder:
             )
             return Outcome(status=Status.FAILED, error=error, attempt=note)
         try:
-            return await self._success(plan, dispatch, heard, note)
+            return await self._success(plan, dispatch, heard, note, tool)
         except Exception as error:
             # The target did the work, so the call has succeeded whatever became of its reply.
             log.error("a reply could not be shaped", invocation_id=plan.id, error=type(error).__name__)
@@ -96,10 +102,22 @@ class OutcomeBuilder:
             withheld=sealed,
         )
 
-    async def _success(self, plan: Plan, dispatch: Dispatch, reply: Reply, note: AttemptNote) -> Outcome:
+    async def _success(
+        self, plan: Plan, dispatch: Dispatch, reply: Reply, note: AttemptNote, tool: Tool | None
+    ) -> Outcome:
         outcome = (await self._shape(plan, reply, dispatch.variables.secrets)).model_copy(update={"attempt": note})
-        # A cut result is not cached, since its pages belong to this call alone.
-        if plan.cache and plan.tool.cache and outcome.overflow is None and not reply.attachments:
+        beside: dict[str, Any] = {}
+        if chosen := chosen_headers(plan, dispatch, reply):
+            showing = partial(show_headers, plan, dispatch, chosen, reply.data, tool)
+            grows = plan.shaping.masks or "link" in chosen
+            shown = await asyncio.to_thread(showing) if grows else showing()
+            beside = shown.fields
+            outcome = outcome.model_copy(
+                update={"extra": outcome.extra | beside, "warnings": (*outcome.warnings, *shown.warnings)}
+            )
+        # A cut result's pages belong to this call alone, and so does what was withheld for a step's hidden values.
+        its_own = outcome.overflow is not None or reply.attachments or (chosen and plan.call.hidden)
+        if plan.cache and plan.tool.cache and not its_own:
             await self._cache.put(
                 plan.tool.name,
                 plan.cache.key,
@@ -108,5 +126,6 @@ class OutcomeBuilder:
                 outcome.data,
                 truncated=outcome.truncated,
                 warnings=outcome.warnings,
+                extra=beside,
             )
         return outcome

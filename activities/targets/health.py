@@ -19,7 +19,7 @@ _AT_ONCE = 32
 
 class Health:
     def __init__(self, live: LiveCatalog, adapters: Adapters, background: Background) -> None:
-        self._live = live
+        self.live = live
         self._adapters = adapters
         self._background = background
         self._failures: Counter[str] = Counter()
@@ -31,7 +31,7 @@ class Health:
         return bool(target.health) and self._failures[target_key(target)] >= FAILURES_TO_GO_DOWN
 
     async def check_due(self) -> None:
-        catalog = self._live.current
+        catalog = self.live.current
         if self._checked[0] != catalog.version:
             targets = {target_key(target): target for target in catalog.targets.values() if target.health}
             self._checked = (catalog.version, targets)

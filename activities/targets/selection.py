@@ -12,6 +12,7 @@ from agent_reach import NeverSent, Next
 from core.base.variables import MissingVariable, Variables
 from core.calls.plans import route_of
 from core.catalog.targets import Leg, Target
+from core.catalog.tools import Tool
 from core.messages.plan import Plan
 
 # A target can take this many retries at once, and earns them back by time and by first attempts.
@@ -59,6 +60,10 @@ class Targets:
 
     def give_back(self, choice: Choice) -> None:
         self._busy[choice.leg.target.name] -= 1
+
+    def tool_of(self, plan: Plan) -> Tool | None:
+        """As a further call would find it. A plan keeps no schema."""
+        return self.health.live.current.tools.get(plan.call.tool)
 
     def _candidates(self, plan: Plan, tried: set[str], pinned: str | None) -> list[tuple[Leg, str]]:
         route = route_of(plan)

@@ -12,7 +12,7 @@ import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import structlog
@@ -72,6 +72,8 @@ class Cached:
     truncated: bool
     warnings: tuple[str, ...]
     age_ms: int
+    # Further fields of the result.
+    extra: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,8 @@ class _Entry:
         return max(0, int(time.time() * 1000) - self.stored_ms)
 
     def read(self) -> Cached:
-        data, truncated, warnings = json.loads(self.body)
-        return Cached(data, truncated, tuple(warnings), self.age_ms)
+        data, truncated, warnings, *extra = json.loads(self.body)
+        return Cached(data, truncated, tuple(warnings), self.age_ms, *extra)
 
 
 def cache_key(
@@ -152,11 +154,13 @@ class ResultCache:
         data: Any,
         truncated: bool = False,
         warnings: Iterable[str] = (),
+        extra: dict[str, Any] | None = None,
     ) -> None:
         keep_ms = math.ceil(max(rule.ttl_s, rule.stale_s) * 1000)
         if not keep_ms or generation == NO_GENERATION:
             return
-        body = json.dumps([data, truncated, list(warnings)], ensure_ascii=False, separators=(",", ":"))
+        parts = [data, truncated, list(warnings), *([extra] if extra else [])]
+        body = json.dumps(parts, ensure_ascii=False, separators=(",", ":"))
         entry = _Entry(generation, int(time.time() * 1000), body.encode(errors="replace"))
         raw = b"%d %d %b" % (generation, entry.stored_ms, entry.body)
         keys = [

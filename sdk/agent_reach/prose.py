@@ -35,6 +35,10 @@ def describe_result(result: Result) -> str:
     if result.truncated:
         lines.append("The result was cut. Ask for less if you need what is missing.")
     lines.extend(f"Warning: {warning}" for warning in result.warnings)
+    if result.next_page is not None:
+        lines.append(f"There is a next page. For it, call the same tool with: {_text(result.next_page)}")
+    if result.headers:
+        lines.append(f"Headers: {_text(result.headers)}")
     if result.data is not None:
         lines.append(_text(result.data))
     return "\n".join(line.strip() for line in lines) or "Done."

@@ -57,6 +57,12 @@ class Result(BaseModel):
     replayed: bool = Field(default=False, description="This is the result of an earlier call.")
     truncated: bool = False
     warnings: list[str] = Field(default_factory=list)
+    headers: dict[str, str] = Field(
+        default_factory=dict, description="The headers of the target's reply that matter, with names in lower case."
+    )
+    next_page: dict[str, Any] | None = Field(
+        default=None, description="All the arguments with which the same tool gives the next page."
+    )
 
     @property
     def ok(self) -> bool:

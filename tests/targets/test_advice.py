@@ -119,7 +119,7 @@ def told(inbox, target):
 def configure(reach, inbox, own, **target):
     operations = {"read": {"method": "GET"}, "write": {"method": "POST"}}
     tools = [{"name": name, "description": "A.", "target": own, "operation": it} for name, it in operations.items()]
-    hook = {"url": inbox.url, "events": ["target.credential_refused"]}
+    hook = {"name": own, "url": inbox.url, "events": ["target.credential_refused"]}
     reach.configure({"targets": [{"name": own, **target}], "tools": tools, "webhooks": [hook]})
 
 

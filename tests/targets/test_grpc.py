@@ -9,6 +9,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckResponse
 
 from activities.adapters.grpc.schemas import Schemas
+from activities.results.outcomes import error_of
 from agent_reach import NeverSent, OutcomeUnknown, Refused
 from tests.support.grpc_server import SCHEMA, SERVICE, GrpcServer
 from tests.support.waiting import eventually
@@ -126,6 +127,10 @@ async def test_a_verdict_on_the_request_is_a_refusal(direct, grpc_server, code):
     with pytest.raises(Refused) as refusal:
         await direct.send(target_of(grpc_server), ADD)
     assert (refusal.value.detail["code"], refusal.value.transient, grpc_server.hits) == (code, False, [])
+    assert error_of(refusal.value).next == (
+        "ask_human" if code in ("UNAUTHENTICATED", "PERMISSION_DENIED") else "fix_arguments"
+    )
+    assert refusal.value.credential_refused == (code == "UNAUTHENTICATED")
 
 
 @pytest.mark.parametrize("code", sorted({code.name for code in grpc.StatusCode} - {"OK", *VERDICTS}))
@@ -142,6 +147,9 @@ async def test_an_operation_may_vouch_for_a_further_status(direct, grpc_server, 
     with pytest.raises(Refused) as refusal:
         await direct.send(target_of(grpc_server), {**ADD, "also_refused": [code]})
     assert (refusal.value.transient, grpc_server.hits) == (code != "UNIMPLEMENTED", [])
+    assert error_of(refusal.value).next == {"UNIMPLEMENTED": "ask_human", "RESOURCE_EXHAUSTED": "wait"}.get(
+        code, "retry"
+    )
 
 
 async def test_a_stale_token_is_refused_and_the_next_attempt_has_a_new_one(direct, grpc_server, backend):

@@ -178,8 +178,9 @@ async def test_a_wrong_password_is_named_and_not_repeated(direct, rabbitmq, stre
     amqp = {"type": "amqp", "url": rabbitmq.url.replace(rabbitmq.password, "wrong-password")}
     redis = redis_target(stream_redis, password="wrong-password")
     for target, operation in ((amqp, {"queue": name}), (redis, {"stream": name})):
-        with pytest.raises(NeverSent, match=r"^[\w ]+ refused the gateway's credentials\.$"):
+        with pytest.raises(NeverSent, match=r"^[\w ]+ refused the gateway's credentials\.$") as refusal:
             await direct.send(target, operation)
+        assert refusal.value.credential_refused
     assert (rabbitmq.messages(name), stream_redis.xlen(name)) == ([], 0)
 
 

@@ -319,8 +319,9 @@ async def test_the_pool_follows_a_rotated_password_and_closes_the_old_one(direct
         assert password in direct.variables.secrets
     await until(lambda: sessions(postgres) == 1)
     file.write_text("wrong-password")
-    with pytest.raises(NeverSent, match=r"^The database refused the gateway's credentials\.$"):
+    with pytest.raises(NeverSent, match=r"^The database refused the gateway's credentials\.$") as refusal:
         await direct.send(target, operation)
+    assert refusal.value.credential_refused
 
 
 async def test_a_missing_driver_is_named(direct):

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from contextlib import suppress
+from dataclasses import replace
 from http import HTTPStatus
 from urllib.parse import urljoin
 
@@ -166,18 +167,21 @@ class HttpAdapter(Adapter):
         if answer.status != 303:
             message = f"{_answered(answer)} A write is not redirected, and it may have taken effect."
             raise OutcomeUnknown(message, transient=False)
+        made = {name: value for name, value in answer.headers.items() if name == "location"}
         # Where GET itself is the write, following the redirect could repeat it.
         if request.method not in ("GET", "HEAD"):
             with suppress(AdapterFault, MissingVariable, TimeoutError):
                 async with asyncio.timeout(until - time.monotonic()):
-                    return _outcome(await self._follow(dispatch, request, answer), is_read=True)
-        return Reply(None, warnings=("The target accepted the call (HTTP 303), but its result could not be fetched.",))
+                    reply = _outcome(await self._follow(dispatch, request, answer), is_read=True)
+                    return replace(reply, headers=reply.headers | made)
+        warning = "The target accepted the call (HTTP 303), but its result could not be fetched."
+        return Reply(None, warnings=(warning,), headers=made)
 
 
 def _outcome(answer: Answer, *, is_read: bool) -> Reply:
     status = answer.status
     if 200 <= status < 300 or (status == 304 and is_read):
-        return answer.reply()
+        return replace(answer.reply(), headers=answer.headers)
     if 400 <= status < 500 or (is_read and status < 400):
         raise advised(Refused, answer, _answered(answer))
     raise advised(OutcomeUnknown, answer, _answered(answer))

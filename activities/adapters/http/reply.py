@@ -72,7 +72,10 @@ class Answer:
 
 
 def head_of(response: httpcore.Response) -> Answer:
-    headers = {name.decode("latin-1").lower(): value.decode(errors="replace") for name, value in response.headers}
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in response.headers:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]}, {value}" if name == "link" and name in headers else value
     return Answer(response.status, headers)
 
 
