@@ -15,6 +15,7 @@ from activities.targets.credential_refusals import CredentialRefusals
 from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.catalog.targets import Target
 from tests.support.backend import Answer
+from tests.support.routes import routed
 from tests.support.waiting import eventually
 from tests.support.wire import dispatch
 
@@ -57,16 +58,13 @@ async def test_each_status_has_its_move_and_only_a_4xx_proves_that_a_write_did_n
 def test_each_status_reaches_the_caller_with_its_move_and_an_unknown_outcome_never_says_retry(reach, backend, own):
     calm = {"consecutive_failures": 1000, "min_calls": 1000}
     kinds = ("query_safe", "idempotency_key", "none")
-    tools = [
-        {"name": kind, "description": "A.", "target": own, "operation": {"method": "POST"}, "idempotency": kind}
-        for kind in kinds
-    ]
-    reach.configure({"targets": [{"name": own, "url": backend.url, "breaker": calm}], "tools": tools})
+    tools = [routed(kind, own, idempotency=kind) for kind in kinds]
+    reach.configure([{"targets": [{"name": own, "url": backend.url, "breaker": calm}]}, *tools])
     for (status, move), kind in itertools.product(STATUSES, kinds):
         # Waiting out the gateway's own retries would take seconds for each.
         if kind != "none" and (status >= 500 or status in (408, 425, 429)) and status not in (429, 501, 503):
             continue
-        backend.on("/", Answer(status=status))
+        backend.on(f"/{kind}", Answer(status=status))
         result = reach.call(kind, {"n": f"{own}{status}"})
         unknown = kind != "query_safe" and not 400 <= status < 500
         expected = ("outcome_unknown", "ask_human") if unknown else ("failed", move)
@@ -117,15 +115,14 @@ def told(inbox, target):
 
 
 def configure(reach, inbox, own, **target):
-    operations = {"read": {"method": "GET"}, "write": {"method": "POST"}}
-    tools = [{"name": name, "description": "A.", "target": own, "operation": it} for name, it in operations.items()]
     hook = {"name": own, "url": inbox.url, "events": ["target.credential_refused"]}
-    reach.configure({"targets": [{"name": own, **target}], "tools": tools, "webhooks": [hook]})
+    sections = {"targets": [{"name": own, **target}], "notifications": [hook]}
+    reach.configure([sections, routed("read", own), routed("write", own, idempotency="none")])
 
 
 def test_repeated_401s_raise_an_event(reach, backend, inbox, own):
     configure(reach, inbox, own, url=backend.url)
-    backend.on("/", Answer(status=401))
+    backend.on("/read", Answer(status=401))
     assert [reach.call("read")["error"]["next"] for _ in range(3)] == ["ask_human"] * 3
     [event] = eventually(lambda: told(inbox, own))
     assert own in event["text"]
@@ -136,10 +133,10 @@ def test_a_refused_token_is_worth_one_retry_and_a_refused_new_one_needs_a_person
     grant = {"token_url": f"{backend.url}/token", "client_id": "me", "client_secret": "hush"}
     configure(reach, inbox, own, url=backend.url, oauth2=grant, breaker={"consecutive_failures": 2, "open_s": 600})
     backend.on("/token", lambda _: {"access_token": f"token-{len(backend.hits())}"})
-    backend.on("/", Answer(status=401), Answer(), Answer(status=401))
+    backend.on("/write", Answer(status=401), Answer(), Answer(status=401))
     errors = [reach.call("write", {"n": f"{own}{n}"})["error"] for n in range(5)]
     assert [error and error["next"] for error in errors] == ["retry", None, "retry", "ask_human", "ask_human"]
-    assert ("breaker is open" in errors[-1]["message"], len(backend.hits("/"))) == (True, 4)
+    assert ("breaker is open" in errors[-1]["message"], len(backend.hits("/write"))) == (True, 4)
 
 
 @pytest.fixture
