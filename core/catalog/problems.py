@@ -11,6 +11,7 @@ from core.base.errors import InvalidConfiguration
 from core.base.model import Frozen
 
 MAX_LISTED = 50
+_SUGGESTING = "; did you mean"
 
 # What differs between two warnings of one kind: quoted text, numbers, and names such as `a_b`, `a.b` and `TOKEN`.
 _PARTICULARS = re.compile(
@@ -47,6 +48,7 @@ def grouped(warnings: Iterable[Problem]) -> list[Group]:
 
 
 def _wording(message: str, kept: Container[str] = ()) -> str:
+    message = message.partition(_SUGGESTING)[0]
     return re.sub(r"…(, …)+", "…", _PARTICULARS.sub(lambda it: it[0] if it[0] in kept else "…", message))
 
 
@@ -68,4 +70,4 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word, or nothing."""
     by_lower = {name.lower(): name for name in known}
     close = get_close_matches(word.lower(), by_lower, n=1)
-    return f"; did you mean '{by_lower[close[0]]}'?" if close else ""
+    return f"{_SUGGESTING} '{by_lower[close[0]]}'?" if close else ""

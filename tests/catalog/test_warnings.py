@@ -43,7 +43,7 @@ def test_warnings_with_no_kind_are_serious_and_group_by_their_wording():
         *(f"apply_to: '{name}' matches no tool" for name in ("a", "b*", "it's")),
         *(f"the variable {name} is not set here" for name in ("A", "low", "B_2", "C")),
         "the overlay's arguments 'a', 'b' fit 3 of shop.find",
-        "the overlay's arguments 'c' fit 12 of tracker_list",
+        "the overlay's arguments 'c' fit 12 of tracker_list; did you mean 'd'?",
     ]
     advice = Problem(file="a", message="too short", kind="short")
     groups = grouped([advice, *(Problem(file="a", message=it) for it in messages)])
@@ -53,6 +53,14 @@ def test_warnings_with_no_kind_are_serious_and_group_by_their_wording():
         ("the variable … is not set here", True, 4),
         ("short", False, 1),
     ]
+
+
+def test_overlays_that_match_nothing_are_one_serious_kind(noisy):
+    (noisy / "b.yaml").write_text(
+        yaml.safe_dump({"overlays": [{"apply_to": [f"x{n}"], "hidden": True} for n in range(5)]})
+    )
+    lines = run("check", noisy).stdout.splitlines()
+    assert lines[1].startswith("warning (5) ") and lines[2].startswith("    b.yaml:")
 
 
 def approving(**keys):

@@ -147,7 +147,15 @@ def test_a_folder_that_does_not_load_is_reported_and_its_policies_still_count(ap
     assert gap["items"][0].startswith("broken.yaml:1: unknown key")
 
 
-def test_a_deletion_by_post_is_pointed_out(api):
+def test_a_tool_that_an_overlay_hides_needs_no_guard(api):
+    api.write({"/a": {"delete": {}}, "/b": {"delete": {}}}).text("--auth", "none")
+    (api.out / "mine.yaml").write_text("overlays: [{apply_to: [api_delete_a], hidden: true}]")
+    assert api.gaps()["unguarded"]["items"] == ["api_delete_b"]
+
+
+def test_a_deletion_by_post_is_pointed_out_with_the_overlay_that_marks_it(api):
     names = ("points_delete", "repoPurgeCache", "undelete", "dropdownSave", "create")
     gap = api.write({f"/{it}": {"post": {"operationId": it}} for it in names}).gaps()["unmarked"]
-    assert gap["paste"][1] == '  - apply_to: ["api_points_delete", "api_repoPurgeCache"]'
+    (api.out / "mine.yaml").write_text("\n".join(gap["paste"]))
+    gaps = api.gaps("--auth", "none")
+    assert (list(gaps), gaps["unguarded"]["items"]) == (["unguarded"], ["api_points_delete", "api_repoPurgeCache"])
