@@ -9,7 +9,8 @@ from core.auth.identity import Subject
 from core.base.errors import Forbidden, InvalidArguments
 from core.catalog.repair import repair
 from core.catalog.reserved_names import refuse_reserved
-from core.catalog.schemas import typed, validate_arguments, whole_schema
+from core.catalog.schema_parts import whole_schema
+from core.catalog.schemas import typed, validate_arguments
 from core.catalog.tools import Tool
 from core.chains.expressions import Expression, fill, is_literal
 from core.messages.call import Call
