@@ -65,7 +65,8 @@ def show_headers(plan: Plan, dispatch: Dispatch, chosen: dict[str, str], data: A
         if _may_show(page, masker, secrets) and not _holds_hidden(plan, page):
             fields["next_page"] = page
         elif new and _may_show(new, masker, secrets):
-            gone = f", and without {', '.join(names)}" if (names := sorted(arguments.keys() - page.keys())) else ""
+            dropped = sorted(arguments.keys() - page.keys() - set(plan.call.preset))
+            gone = f", and without {', '.join(dropped)}" if dropped else ""
             warnings.append(f"There is a next page: call again with the same arguments, but {to_json(new)}{gone}.")
     own = _own_parameters(dispatch, address)
     headers = {name: _without_access(value, address, own) for name, value in strike(headers, secrets).items()}

@@ -19,6 +19,7 @@ from core.base.errors import InvalidArguments
 from core.catalog.kinds.http import HttpOperation
 from core.catalog.kinds.http_styles import Parameter, text_of
 from core.catalog.kinds.http_wire import TEMPLATE
+from core.catalog.reserved_names import refuse_reserved
 from core.catalog.schemas import validate_arguments
 from core.catalog.tools import Tool
 
@@ -77,13 +78,22 @@ class _Request:
         for values in islice(product(*changes.values()), MAX_TRIES):
             arguments = _with(kept, dict(zip(changes, values, strict=True)))
             with suppress(InvalidArguments):
-                validate_arguments(self._tool, arguments)
+                callers = self._callers_part(arguments)
                 address = self._address(arguments)
                 asked = _query(address.query)
                 moved = (address.path, asked) != (sent.path, had)
                 if moved and all(_alike(asked.get(name, []), texts) for name, texts in wanted.items()):
-                    return arguments
+                    return callers
         raise _Unmapped
+
+    def _callers_part(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Without what overlays fix or hide, which must stay as it was. Raises `InvalidArguments`."""
+        if presets := self._tool.presets:
+            same = {name for name in presets.reserved if arguments.get(name) == self._arguments.get(name)}
+            arguments = {name: value for name, value in arguments.items() if name not in same}
+            refuse_reserved(presets, arguments)
+        validate_arguments(self._tool, arguments)
+        return arguments
 
     def _address(self, arguments: Mapping[str, Any]) -> Address:
         wire = self._operation.wire(arguments, self._variables)
@@ -93,6 +103,7 @@ class _Request:
         """What the link leaves out goes, since many APIs refuse a filter beside a cursor. What is required stays."""
         kept = dict(self._arguments)
         needed = {*self._tool.input_schema.get("required", ()), *self._operation.placeholders()}
+        needed |= self._tool.presets.reserved if self._tool.presets else set()
         for name in names:
             with suppress(_Unmapped):
                 argument, key = self._place_of(name)

@@ -143,3 +143,16 @@ def test_a_value_that_a_step_was_given_unmasked_is_not_in_its_next_page(reach, b
         True,
         None,
     )
+
+
+def test_the_next_page_holds_only_what_the_caller_may_send(reach, backend, own):
+    types = {"owner": "string", "shelf": "string", "sudo": "string", "page": "integer"}
+    fixed = {"owner": {"fixed": "acme"}, "shelf": {"fixed": "top"}, "sudo": {"hidden": True}}
+    schema = {"type": "object", "properties": {name: {"type": kind} for name, kind in types.items()}}
+    listing = tool(own, f"{backend.url}/{{owner}}/crates", input_schema=schema)
+    reach.configure({"tools": [listing], "overlays": [{"apply_to": [own], "arguments": fixed}]})
+    links = ["?shelf=top&page=2", "?page=3", "?shelf=low&page=2", "?sudo=root&page=2", "/other/crates?page=2"]
+    backend.on("/acme/crates", *(Answer(headers={"Link": f"<{link}>; rel=next"}) for link in links))
+    pages = [reach.call(own)["next_page"]]
+    pages += [reach.call(own, pages[0])["next_page"] for _ in links[1:]]
+    assert pages == [{"page": 2}, {"page": 3}, None, None, None]
