@@ -17,11 +17,13 @@ from app.mcp.builtin_tools import RESULT
 from app.mcp.listing import AS_THEY_ARE
 from app.services.calls import ResultPage
 from core.base.errors import ReachError
-from core.chains.report import ChainResult
+from core.chains.report import ChainResult, StepResult
 from core.discovery.messages import Discovered
 
 RESULT_META = "agent-reach/result"
-_OF_A_STEP = {"invocation_id", "status", "data", "error", "data_freshness", "truncated", "warnings"}
+_BESIDE_DATA = ("headers", "next_page")
+_OF_A_STEP = {"invocation_id", "status", "data", "error", "data_freshness", "truncated", "warnings", *_BESIDE_DATA}
+_MOST_WARNINGS_OF_ITEMS = 10
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 
 
@@ -39,12 +41,13 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
     elif result.status == Status.OUTCOME_UNKNOWN:
         envelope["advice"] = text
     plain = result.ok and not (result.warnings or result.truncated or result.data_freshness == "stale")
-    if not (blocks and shown is None and plain and not result.replayed):
+    beside = {f"agent-reach/{name}": value for name in _BESIDE_DATA if (value := getattr(result, name))}
+    if not (blocks and shown is None and plain and not (result.replayed or beside)):
         blocks.insert(0, types.TextContent(text=text))
     structured: dict[str, Any] | None = {**envelope, "data": result.data}
     if direct and result.ok:
         # Some clients show a model only the structure, so there is none when the text has a warning to give.
-        structured = shown if plain and isinstance(shown, dict) else None
+        structured = shown | beside if plain and isinstance(shown, dict) else None
     return types.CallToolResult(
         content=blocks,
         is_error=result.ended and not result.ok,
@@ -55,7 +58,7 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
 
 def of_chain(chain: ChainResult) -> types.CallToolResult:
     steps = {
-        name: step.model_copy(update={"warnings": _warnings(step)}).model_dump(
+        name: step.model_copy(update={"warnings": _step_warnings(step)}).model_dump(
             include=_OF_A_STEP, exclude_defaults=True
         )
         for name, step in chain.steps.items()
@@ -93,6 +96,12 @@ def _warnings(result: Result) -> list[str]:
     """With the way to read on that is open to a model."""
     over_rest = READ_ON.replace("{invocation_id}", result.invocation_id)
     return [warning.replace(over_rest, _read_on(result.invocation_id, 0)) for warning in result.warnings]
+
+
+def _step_warnings(step: StepResult) -> list[str]:
+    """A model is not shown a step's items, so their warnings stand with the step."""
+    of_items = dict.fromkeys(warning for item in step.items or () for warning in _warnings(item))
+    return [*_warnings(step), *list(of_items)[:_MOST_WARNINGS_OF_ITEMS]]
 
 
 def _attachments(result: Result) -> list[Any]:

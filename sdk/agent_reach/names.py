@@ -57,9 +57,12 @@ class Renaming:
         """With the names that the model knows in all that the gateway says. The data stays as it is."""
         if not self:
             return result
-        update = {"error": result.error and self.error(result.error), "warnings": [*map(self._retold, result.warnings)]}
-        if next_page := getattr(result, "next_page", None):
-            update["next_page"] = {self.exported(name): value for name, value in next_page.items()}
+        update: dict[str, Any] = {
+            "error": result.error and self.error(result.error),
+            "warnings": [*map(self._retold, result.warnings)],
+        }
+        if result.next_page:
+            update["next_page"] = {self.exported(name): value for name, value in result.next_page.items()}
         return result.model_copy(update=update)
 
     def _retold(self, text: str) -> str:
