@@ -38,7 +38,7 @@ def reader_masks(catalog: Catalog, reader: Caller, row: CallRow) -> tuple[Mask, 
         return ()
     # A chain's input and output come from its steps, so their masks hold for it too.
     names = dict.fromkeys([row.tool, *(step["tool"] for step in (row.outline or {}).get("steps", ()))])
-    tools = (catalog.tools.get(name) or Tool(name=name, acts=()) for name in names)
+    tools = (catalog.tools.get(name) or catalog.hidden.get(name) or Tool(name=name, acts=()) for name in names)
     return tuple(mask for tool in tools for mask in masks_for(catalog, reader, tool, row.arguments))
 
 

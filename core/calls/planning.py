@@ -19,6 +19,7 @@ from core.catalog.chain_links import tools_of
 from core.catalog.chains import INLINE, Chain, Step
 from core.catalog.kinds import operation_of
 from core.catalog.repair import may_need_repair, repair
+from core.catalog.reserved_names import known_in
 from core.catalog.tools import MAX_BUDGET_MS, Action, Tool
 from core.chains.counting import check_counts, may_be_too_large
 from core.chains.expressions import is_literal
@@ -110,7 +111,7 @@ class Planner:
                     if is_literal(part.arguments) and not may_need_repair(tool, part.arguments):
                         _check_literal(catalog, subject, tool, part.arguments)
                     else:
-                        check_presets(tool, subject, part.arguments, preset_values(tool, subject))
+                        check_presets(tool, subject, known_in(part.arguments), preset_values(tool, subject))
         outline = Outline.of(chain)
         row.outline = outline.model_dump(mode="json")
         index = {step.id: number for number, step in enumerate(chain.steps)}

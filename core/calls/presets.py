@@ -9,10 +9,9 @@ from core.auth.identity import Subject
 from core.base.errors import Forbidden, InvalidArguments
 from core.catalog.repair import repair
 from core.catalog.reserved_names import refuse_reserved
-from core.catalog.schema_parts import whole_schema
-from core.catalog.schemas import typed, validate_arguments
-from core.catalog.tools import Tool
-from core.chains.expressions import Expression, fill, is_literal
+from core.catalog.schemas import fits, typed, validate_arguments
+from core.catalog.tools import Presets, Tool
+from core.chains.expressions import Expression, fill
 from core.messages.call import Call
 from core.policy.conditions import Named
 from core.policy.facts import subject_facts
@@ -57,9 +56,9 @@ def preset_values(tool: Tool, subject: Subject) -> dict[str, Any]:
     if not (presets := tool.presets):
         return {}
     values = {}
-    for name, template in (presets.defaults | presets.fixed).items():
+    for name in (*presets.defaults, *presets.fixed):
         try:
-            values[name] = _value(presets.whole, name, template, subject)
+            values[name] = _value(presets, name, subject)
         except _Missing:
             continue
     return values
@@ -82,26 +81,26 @@ def check_presets(tool: Tool, subject: Subject, asked: Mapping[str, Any], sent: 
     if not (presets := tool.presets):
         return
     refuse_reserved(presets, asked)
-    for name in presets.reserved:
+    for name in presets.alone:
         # A hidden argument's default is as good as fixed.
-        if name not in sent and (template := presets.fixed.get(name, presets.defaults.get(name))):
+        if name in presets.reserved and name not in sent:
             try:
-                _value(presets.whole, name, template, subject)
+                _value(presets, name, subject)
             except _Missing as missing:
                 raise IdentityLacking(f"{tool.name} takes a value from {missing}.") from None
 
 
-def _value(whole: Tool, name: str, template: Any, subject: Subject) -> Any:
-    if is_literal(template):
+def _value(presets: Presets, name: str, subject: Subject) -> Any:
+    template = presets.fixed[name] if name in presets.fixed else presets.defaults[name]
+    if (alone := presets.alone.get(name)) is None:
         return template
-    value = _filled(template, subject)
-    for own in whole_schema(whole).at("properties", name):
+    argument = {name: _filled(template, subject)}
+    if not fits(alone, argument):
         # One provider's ids are numbers and another's are text, whatever the target takes.
-        if not own.fits(value):
-            value = repair(whole, {name: typed(value, own.node)}).arguments.get(name)
-        if not own.fits(value):
+        argument = repair(alone, typed(argument, alone.input_schema)).arguments
+        if name not in argument or not fits(alone, argument):
             raise _Missing("the user or caller, whose value in this request does not fit the tool")
-    return value
+    return argument[name]
 
 
 def _filled(template: Any, subject: Subject) -> Any:

@@ -57,24 +57,26 @@ class ArgumentChanges:
     def _misfit(self, name: str, value: Any) -> str | None:
         if value is None and name in self._needed:
             return f"'{name}' fills a placeholder, so it cannot be null"
-        if not (own := self._declared.get(name)) or not is_literal(value):
-            return None
-        schema: Schema = {"properties": {name: own[0] if len(own) == 1 else {"anyOf": own}}}
-        if "$ref" in json.dumps(own):
-            # Only then with the rest, so that thousands of like arguments share one validator.
-            whole = self._tool.input_schema
-            schema = {key: whole[key] for key in ("$defs", "definitions", "properties") if key in whole} | {
-                "allOf": [schema]
-            }
         try:
-            check_input_schema(schema)
-            validate_arguments(Tool(name="it", input_schema=schema), {name: value})
-        except BadSchema:
-            # It refers to some other part. Each call is still checked against the whole schema.
-            return None
+            if is_literal(value):
+                validate_arguments(self._alone(name), {name: value})
         except InvalidArguments as error:
             return error.message.partition(": ")[2].removesuffix(".")
         return None
+
+    def _alone(self, name: str) -> Tool:
+        """A tool that takes whatever this one takes for one argument, and needs no other."""
+        own = self._declared.get(name) or [{}]
+        schema: Schema = {"properties": {name: own[0] if len(own) == 1 else {"anyOf": own}}}
+        # Only then with the definitions, so that thousands of like arguments share one validator.
+        if "$ref" in json.dumps(own):
+            schema |= {key: it for key, it in self._tool.input_schema.items() if key in ("$defs", "definitions")}
+        try:
+            check_input_schema(schema)
+        except BadSchema:
+            # It refers to some other part. Each call is still checked against the whole schema.
+            schema = {}
+        return Tool(name="it", input_schema=schema)
 
     def result(self) -> Tool:
         tool, said = self._tool, self._said
@@ -86,6 +88,9 @@ class ArgumentChanges:
         notes: dict[str, Schema] = {name: {"description": it} for name, it in said["description"].items() if it}
         for name, value in defaults.items():
             notes[name] = notes.get(name, {}) | ({"default": value} if is_literal(value) else {})
+        if notes and not self._declared:
+            # A schema that declares one argument must declare each that the operation needs.
+            notes = {name: {} for name in sorted(self._needed)} | notes
         notes = {name: note for name, note in notes.items() if name not in reserved}
         schema = edited(tool.input_schema, removed=reserved, optional=defaults, notes=notes)
         if not reserved and not defaults:
@@ -98,6 +103,7 @@ class ArgumentChanges:
             spellings=frozenset(spellings_of(reserved, defaults | fixed, self._operations)),
             spread=spread_of(self._operations),
             whole=Tool(name=tool.name, input_schema=tool.input_schema),
+            alone={name: self._alone(name) for name, value in (defaults | fixed).items() if not is_literal(value)},
         )
         return tool.model_copy(update={"input_schema": schema, "presets": presets})
 

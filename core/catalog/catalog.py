@@ -34,4 +34,4 @@ class Catalog:
     overlays: tuple[Overlay, ...] = ()
     overlaid: Mapping[str, tuple[Overlaid, ...]] = field(default_factory=dict)
     # The tools that overlays hide. They are not among `tools`, so nothing can offer or call them by mistake.
-    hidden: frozenset[str] = frozenset()
+    hidden: Mapping[str, Tool] = field(default_factory=dict)

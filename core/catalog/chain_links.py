@@ -10,7 +10,7 @@ from core.catalog.linking import Linker
 from core.catalog.overlay_links import Overlayer
 from core.catalog.places import Place
 from core.catalog.repair import repair
-from core.catalog.reserved_names import refuse_reserved
+from core.catalog.reserved_names import known_in, refuse_reserved
 from core.catalog.schedules import Schedule
 from core.catalog.schemas import typed, validate_arguments
 from core.catalog.tools import Tool
@@ -18,7 +18,8 @@ from core.catalog.tools import Tool
 Calling = TypeVar("Calling", Step, Compensation, Schedule)
 
 
-def link_chains(linker: Linker, overlayer: Overlayer) -> None:
+def link_chains(linker: Linker, overlayer: Overlayer | None = None) -> None:
+    overlayer = overlayer or Overlayer(linker)
     declared = {name: it for name, it in linker.declared["chains"].items() if it.value and name in linker.tools}
     for name, (_, chain, place) in declared.items():
         linker.chains[name] = _linked(linker, chain, place)
@@ -82,7 +83,7 @@ def _warn_of_refusals(linker: Linker, call: Calling, place: Place) -> None:
         linker.findings.warn(place.at("tool"), f"an overlay hides '{call.tool}', so this call will be refused")
     elif tool and tool.presets:
         try:
-            refuse_reserved(tool.presets, call.arguments)
+            refuse_reserved(tool.presets, known_in(call.arguments))
         except InvalidArguments as error:
             message = f"an overlay on '{call.tool}' will refuse this call: {error.message}"
             linker.findings.warn(place.at("arguments"), message)

@@ -154,7 +154,7 @@ def _catalog(version: str, linker: Linker) -> Catalog:
         chains=shown(linker.chains),
         overlays=tuple(values("overlays").values()),
         overlaid=linker.overlaid,
-        hidden=frozenset(linker.hidden),
+        hidden={name: linker.tools[name] for name in linker.hidden},
         targets=linker.targets,
         roles=values("roles"),
         routing=Selection(**values("routing"), rules=tuple(values("rules").values())),

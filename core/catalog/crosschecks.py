@@ -22,6 +22,7 @@ from core.policy.patterns import matcher
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
 _QUERY_VALUE = re.compile(r"[?&]([\w.-]+)=([^&]+)")
 _NOT_CREDENTIAL = re.compile(r"(?i)(_url|_file|_header)$|idempotency|routing_key")
+_METHOD = re.compile(r"""["']((?i:get|head|post|put|patch|delete|options))["']""")
 # Sections whose text is resolved when it is used.
 _WITH_VARIABLES = ("targets", "routes", "routing", "notifications", "summarizer")
 
@@ -66,9 +67,20 @@ def check_references(linker: Linker) -> None:
     for _, rule, place in declared["rules"].values():
         _check_patterns(rule.allow, declared["tools"], place.at("allow"), findings)
         _check_patterns(rule.deny, declared["tools"], place.at("deny"), findings)
+    for section in ("policies", "rules", "overlays"):
+        for _, guarded, place in declared[section].values():
+            _check_methods(guarded.condition or "", place.at("if"), findings)
     for (_, team, place), (_, other, _) in permutations(declared["teams"].values(), 2):
         for name in filter(other.may_name, team.names):
             findings.error(place.at("names"), f"names: '{name}' is also among the names of the team {other.name}")
+
+
+def _check_methods(condition: str, place: Place, findings: Findings) -> None:
+    """A guard on `"delete"` would never hold, and look as if it did."""
+    for compared in re.findall(r"""tool\.method\s*(?:[=!]=|(?:not\s+)?in)\s*(\[[^]]*\]|\S+)""", condition):
+        for method in _METHOD.findall(compared):
+            if not method.isupper():
+                findings.error(place, f"if: tool.method is in capitals, so write '{method.upper()}'")
 
 
 def _check_patterns(patterns: tuple[str, ...], tools: Collection[str], place: Place, findings: Findings) -> None:

@@ -32,9 +32,16 @@ def _value(template: Any) -> Any:
 
 
 def _check_source(source: Expression) -> None:
+    from core.policy.conditions import ATTRIBUTES
+
     # Others, such as functions and quoted text, do not start with a root.
-    if (start := re.match(r"\s*(\w+)\s*(\.|\[|$)", source.text)) and start[1] not in ROOTS:
-        raise ValueError(f"`{FROM}` reads `user`, `caller` and `tenant`, as in `user.id`, and not `{start[1]}`")
+    if not (start := re.match(r"\s*(\w+)\s*(?:\.(\w*)|\[|$)", source.text)):
+        return
+    root, attribute = start.groups()
+    if root not in ROOTS:
+        raise ValueError(f"`{FROM}` reads `user`, `caller` and `tenant`, as in `user.id`, and not `{root}`")
+    if attribute and root in ATTRIBUTES and attribute not in ATTRIBUTES[root]:
+        raise ValueError(f"`{root}` has no `{attribute}`; it has {', '.join(ATTRIBUTES[root])}")
 
 
 Value = Annotated[Any, AfterValidator(_value)]

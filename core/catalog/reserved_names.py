@@ -10,6 +10,7 @@ from core.catalog.kinds.base import Operation
 from core.catalog.kinds.http import HttpOperation
 from core.catalog.kinds.http_wire import TEMPLATE
 from core.catalog.tools import Presets
+from core.chains.expressions import FROM
 
 _NESTING = re.compile(r"[.\[\0]")
 _NOT_LETTERS = re.compile(r"[\W_]+")
@@ -26,6 +27,11 @@ def refuse_reserved(presets: Presets, arguments: Mapping[str, Any]) -> None:
             found += [f"{name}.{key}" for key in value if _is_among(key, spellings) or _fold(name + key) in spellings]
         if found:
             raise InvalidArguments(f"'{found[0][:100]}' is not the caller's to give. Leave it out.")
+
+
+def known_in(template: Mapping[str, Any]) -> dict[str, Any]:
+    """The names in a step's arguments, before `$from` is filled in."""
+    return dict.fromkeys(template.keys() - {FROM})
 
 
 def _is_among(name: str, spellings: Collection[str]) -> bool:
@@ -46,7 +52,7 @@ def spellings_of(reserved: Collection[str], values: Mapping[str, Any], operation
         for name in reserved:
             names.update(wire for _, wire in _on_the_wire(operation, name))
             if isinstance(value := values.get(name), dict) and (spread is None or name in spread):
-                names.update(key for key in value if key != "$from")
+                names.update(key for key in value if key != FROM)
     return set(map(_fold, names))
 
 
@@ -64,10 +70,11 @@ def aliases_of(reserved: Collection[str], others: Iterable[str], operations: Ite
 def spread_of(operations: Iterable[Operation]) -> frozenset[str] | None:
     """The arguments whose keys, if they are objects, may become parameters. None stands for all, as in a form."""
     http = _http(operations)
-    if any(operation.params_in in ("form", "multipart") for operation in http):
+    if any(operation.params_in == "form" for operation in http):
         return None
     listed = (item for operation in http for item in operation.parameters.items())
-    return frozenset(name for name, it in listed if it.place in ("query", "cookie") and not it.as_json)
+    bodies = (it.body for it in http if it.body and it.params_in == "multipart")
+    return frozenset(name for name, it in listed if it.place in ("query", "cookie") and not it.as_json).union(bodies)
 
 
 def _http(operations: Iterable[Operation]) -> list[HttpOperation]:

@@ -32,6 +32,9 @@ def edited(
 
     def edit(part: Schema) -> Schema:
         part = dict(part)
+        if "oneOf" in part and "anyOf" not in part and (removed or optional):
+            # What told its branches apart may be gone. Calls are still checked against the whole schema.
+            part["anyOf"] = part.pop("oneOf")
         if "properties" in part:
             part["properties"] = {
                 name: (own if isinstance(own, dict) else {}) | notes[name]
@@ -49,7 +52,7 @@ def edited(
             }
         return part
 
-    result = _rebuilt(schema, schema, edit, ())
+    result: Schema = _rebuilt(schema, schema, edit, ())
     # An argument that only `required` or a placeholder names has no schema yet to hold its note.
     declared = declarations(result) if notes else {}
     if bare := {name: note for name, note in notes.items() if not declared.get(name)}:
@@ -73,13 +76,10 @@ def _rebuilt(part: Any, root: Schema, edit: Callable[[Schema], Schema], seen: tu
     if not isinstance(part, dict):
         return part
     new = edit(part)
-    for key in part.keys() & _BRANCHES:
-        new[key] = [_rebuilt(branch, root, edit, seen) for branch in part[key]]
+    for key in new.keys() & _BRANCHES:
+        new[key] = [_rebuilt(branch, root, edit, seen) for branch in new[key]]
     for key in part.keys() & _CONDITIONAL:
         new[key] = _rebuilt(part[key], root, edit, seen)
-    if new.get("oneOf") != part.get("oneOf") and "anyOf" not in new:
-        # What told its branches apart may be gone.
-        new["anyOf"] = new.pop("oneOf")
     if (target := _referenced(part, root, seen)) is not None:
         # A copy, since nested values may refer to the same definition.
         new["allOf"] = [*new.get("allOf", ()), _rebuilt(target, root, edit, (*seen, new.pop("$ref")))]

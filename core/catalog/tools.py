@@ -41,6 +41,8 @@ class Presets(Frozen):
     spread: frozenset[str] | None
     # With the schema of all that is sent.
     whole: "Tool"
+    # For each argument whose value holds `$from`, with the schema of that one alone.
+    alone: dict[str, "Tool"]
 
 
 class Tool(Frozen):

@@ -109,6 +109,7 @@ def test_a_chain_and_its_steps_each_get_their_own_overlays(reach, backend, track
     assert backend.hits("/acme/open")[0].json == {"who": "ann", "limit": 4}
 
 
+@pytest.mark.slow
 def test_a_fallback_gets_its_own_fixed_values(reach, backend, tracker):
     tracker(
         {"apply_to": ["git_list"], "fallback": "git_spare"},
@@ -119,6 +120,7 @@ def test_a_fallback_gets_its_own_fixed_values(reach, backend, tracker):
     assert [hit.query for hit in backend.hits("/mirror/spare")] == [{"who": "ann", "limit": "2"}]
 
 
+@pytest.mark.slow
 def test_a_hidden_tool_is_neither_offered_nor_called_by_any_way(reach, backend, tracker):
     tracker(
         {"apply_to": ["git_admin"], "hidden": True},
@@ -168,3 +170,11 @@ def test_the_command_line_and_the_console_say_which_overlays_changed_a_tool(reac
     with closing(Person(reach, reach.admin_key)) as admin:
         page = admin.get("tools/git_list").text
     assert "Changed by overlays" in page and page.count("main.yaml:") == 2
+
+
+def test_a_statement_gets_a_value_from_the_user_like_any_other_operation(reach, tmp_path):
+    (tmp_path / "empty.db").touch()
+    entry = {"name": "me", "type": "sql", "url": f"sqlite:///{tmp_path}/empty.db", "statement": "select :who as who"}
+    reach.configure({"tools": [entry], "overlays": [{"arguments": {"who": FROM_USER}}]})
+    assert reach.call("me", user=ANN)["data"]["rows"] == [{"who": "ann"}]
+    assert reach.send("me", {"who": "bob"}, user=ANN).status_code == 422

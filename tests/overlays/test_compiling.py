@@ -1,10 +1,15 @@
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from app.services.read_access import reader_masks
+from core.auth.identity import Caller
 from core.catalog import overlay_links
 from core.catalog.bundle import Bundle
 from core.catalog.compile import compile_bundle
+from core.store.calls import CallRow
 
 TOOLS = """
 targets:
@@ -72,11 +77,11 @@ def test_a_condition_sees_a_tool_as_earlier_overlays_left_it():
         "{if: tool.destructive, hidden: true}",
         "{if: 'tool.read_only and tool.target_type == \"chain\"', tags: [safe]}",
     ).require()
-    assert (catalog.hidden, catalog.tools["both"].tags) == ({"rows", "git_drop"}, ("safe",))
+    assert (set(catalog.hidden), catalog.tools["both"].tags) == ({"rows", "git_drop"}, ("safe",))
 
 
 def test_a_name_covers_every_version_and_a_later_overlay_can_show_a_tool_again():
-    assert compiled("{apply_to: [git_me], hidden: true}").require().hidden == {"git_me", "git_me@2"}
+    assert compiled("{apply_to: [git_me], hidden: true}").require().hidden.keys() == {"git_me", "git_me@2"}
     catalog = compiled("{apply_to: [git_*], hidden: true}", "{apply_to: [git_list], hidden: false}").require()
     assert [name for name in catalog.tools if name.startswith("git_")] == ["git_list"]
 
@@ -150,6 +155,8 @@ def test_what_has_no_effect_is_a_warning(overlay, message):
         ("arguments: {owner: {fixd: a}}", "did you mean 'fixed'?"),
         ("arguments: {owner: acme}", "should be a mapping"),
         ("arguments: {owner: {fixed: {$from: usr.id}}}", "not `usr`"),
+        ("arguments: {owner: {fixed: {$from: caller.email}}}", "`caller` has no `email`"),
+        ('if: \'tool.method in ["GET", "delete"]\'', "so write 'DELETE'"),
         ("arguments: {owner: {fixed: {$from: 'user.['}}}", "is not JMESPath"),
         ("arguments: {owner: {fixed: '${user.id}'}}", "write {$from: user.id}"),
         ("arguments: {owner: {fixed: '${OWNER}'}}", "takes no ${VARIABLE}"),
@@ -169,6 +176,39 @@ def test_what_has_no_effect_is_a_warning(overlay, message):
 def test_a_fault_is_an_error_at_the_overlays_line(keys, message):
     [error] = own(compiled("{apply_to: [rows], tags: [a]}", f"{{apply_to: [git_list], {keys}}}").errors)
     assert error.startswith("3: ") and message in error
+
+
+def test_hiding_a_tool_lifts_no_mask_from_its_records():
+    policy = "policies: [{name: m, if: '\"crm\" in tool.tags', mask_fields: [phone]}]"
+    catalog = compiled("{apply_to: [rows], tags: [crm], hidden: true}", **{"p.yaml": policy}).require()
+    row = CallRow.model_construct(tenant="default", caller="other", tool="rows", outline=None, arguments={})
+    assert [mask.field for mask in reader_masks(catalog, Caller(id="auditor"), row)] == ["phone"]
+
+
+def test_describing_an_argument_changes_nothing_about_what_fits():
+    schema = {"oneOf": [{"properties": {"a": {}}, "required": ["a"]}, {"required": ["b"]}]}
+    tools = [
+        {"name": "t", "endpoint": "http://h", "input_schema": schema},
+        {"name": "u", "endpoint": "http://h/{a}/{b}"},
+    ]
+    catalog = compiled("{arguments: {a: {description: A}}}", tools=json.dumps({"tools": tools})).require()
+    assert catalog.tools["t"].input_schema["oneOf"][0]["properties"] == {"a": {"description": "A"}}
+    assert catalog.tools["u"].input_schema["properties"] == {"a": {"description": "A"}, "b": {}}
+
+
+ODD = st.sampled_from([None, True, -1, "", "{", "*", [], [None], [[1]], {}, {"$from": 1}, {"$from": "@"}, {"a": {}}])
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.dictionaries(
+        st.sampled_from(["apply_to", "if", "hidden", "arguments", "input_schema", "state"]), ODD, max_size=1
+    ),
+    st.dictionaries(st.sampled_from(["fixed", "default", "hidden", "description"]), ODD, max_size=2),
+)
+def test_a_value_of_the_wrong_shape_is_a_problem_in_the_overlays_file_and_never_a_crash(keys, argument):
+    report = compiled(json.dumps({"arguments": {"owner": argument, "a": argument, "who": argument}, **keys}))
+    assert {it.file for it in report.errors} == (set() if report.catalog else {"overlays.yaml"})
 
 
 def test_thousands_of_overlays_are_matched_without_a_look_at_every_tool(monkeypatch):

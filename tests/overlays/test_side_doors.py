@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from core.base.errors import InvalidArguments
-from core.catalog.reserved_names import refuse_reserved
+from core.catalog.reserved_names import known_in, refuse_reserved
 from tests.support.reach import tool
 from tests.support.registry import version
 
@@ -41,6 +41,7 @@ def presets(fixed="acme", **keys):
             {"parameters": {"who": {"in": "query", "name": "filter[id]"}, "filter": {"in": "query"}}},
             {"filter": {"id": "x"}},
         ),
+        ({"method": "POST", "params_in": "multipart", "body": "filter"}, {"filter": {"who": "x"}}),
         ({"method": "POST", "params_in": "form"}, {"filter": {"who": "x"}}),
         ({"method": "POST", "params_in": "form", "body": "filter"}, {"filter": {"who": "x"}}),
         (
@@ -68,3 +69,14 @@ def test_arguments_that_only_look_alike_stay_open():
 def test_any_case_with_any_nested_part_is_refused(letters, rest):
     with pytest.raises(InvalidArguments):
         refuse_reserved(presets(), {f"{''.join(letters)}[{rest}": 1})
+
+
+def test_the_keys_of_a_file_or_an_expression_are_not_arguments():
+    def fixing(name, **keys):
+        config = {
+            "tools": [tool("t", "http://api.test", "POST", input_schema={name: "string", "doc": "object"}, **keys)]
+        }
+        return version(config | {"overlays": [{"arguments": {name: {"fixed": "a"}}}]}).catalog.tools["t"].presets
+
+    assert refuse_reserved(fixing("filename", params_in="multipart"), {"doc": {"filename": "b", "text": "c"}}) is None
+    assert refuse_reserved(fixing("from"), known_in({"$from": "input"})) is None
