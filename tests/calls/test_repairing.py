@@ -183,3 +183,13 @@ def test_masked_text_is_not_made_a_number_too_short_to_be_struck_from_a_reply(re
 def test_the_command_line_needs_no_json_for_a_number(reach, shop):
     done = reach.cli("call", "order", "n=31")
     assert (READ_N in done.stderr, shop.hits()[0].json) == (True, {"n": 31})
+
+
+@pytest.mark.slow
+def test_a_schedules_arguments_are_repaired(reach, backend, own):
+    schedule = {"name": own, "tool": "order", "caller": "agent", "every": "1s", "arguments": {"gift": "true"}}
+    reach.configure({"tools": [tool("order", backend.url, "POST", input_schema=ORDER)], "schedules": [schedule]})
+    try:
+        assert eventually(backend.hits)[0].json == {"gift": True}
+    finally:
+        reach.configure({"tools": []})

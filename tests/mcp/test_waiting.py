@@ -54,6 +54,24 @@ def test_a_read_that_has_waited_for_its_twin_does_not_wait_again(reach, backend,
     assert answer["_meta"]["agent-reach/result"]["status"] == "running"
 
 
+@pytest.mark.slow
+def test_a_search_that_waits_for_its_model_is_answered_with_advice(reach, backend, own):
+    release = threading.Event()
+
+    def embeddings(hit):
+        data = [{"index": index, "embedding": [1, 0]} for index in range(len(hit.json["input"]))]
+        return Answer({"data": data}, until=release if own in hit.body.decode() else None)
+
+    backend.on("/v1/embeddings", embeddings)
+    semantic = {"embedding_model": "any", "embedding_url": f"{backend.url}/v1"}
+    reach.configure({"tools": [tool("slow", backend.url)], "routing": {"semantic": semantic}})
+    params = {"name": "search_tools", "arguments": {"task": own}}
+    # Until the new index is built, the old one answers.
+    eventually(lambda: "than this connection waits" in rpc(reach, "tools/call", params, path="/mcp?wait_ms=0").text)
+    release.set()
+    eventually(lambda: not rpc(reach, "tools/call", params, path="/mcp?wait_ms=0").json()["result"]["isError"])
+
+
 @pytest.mark.parametrize("value", ["soon", "-1", "4.5", "", "4s", "４", "1&wait_ms=2"])
 def test_a_bad_limit_is_refused_by_name(reach, value):
     refused = rpc(reach, "tools/list", path=f"/mcp?wait_ms={value}", headers=ACCEPT)
