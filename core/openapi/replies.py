@@ -9,6 +9,7 @@ from core.openapi.document import Document, Node, Unsupported, listing, mapping
 from core.openapi.endpoints import Endpoint
 
 _PRIVATE = re.compile(r"(?i)authenticat|credential|session|[cx]srf|jwt|(^|[-_])auth($|[-_])")
+_PAGE_TOKEN = re.compile(r"(?i)(page|next|continuation|cursor)[-_]?token$")
 # They describe the bytes on the wire, which the caller never sees.
 _FRAMING = {"content-type", "content-length", "content-encoding", "transfer-encoding", "connection"}
 
@@ -18,7 +19,8 @@ def reply_headers(document: Document, endpoint: Endpoint, credentials: Container
     names: dict[str, str] = {}
     for response in _successes(document, endpoint):
         for name, header in mapping(response.get("headers")).items():
-            is_private = CREDENTIAL_NAME.search(name) or _PRIVATE.search(name) or name.lower() in credentials
+            rest = _PAGE_TOKEN.sub("", name)
+            is_private = CREDENTIAL_NAME.search(rest) or _PRIVATE.search(rest) or name.lower() in credentials
             if HEADER_NAME.fullmatch(name) and not (is_private or _is_password(document, header)):
                 names.setdefault(name.lower(), name)
     return [name for lower, name in sorted(names.items()) if lower not in _FRAMING]

@@ -12,7 +12,9 @@ FILE = {"filename": "a.bin", "base64": "AAE="}
 @pytest.mark.parametrize("is_swagger", [False, True])
 def test_the_headers_of_successful_replies_are_written_but_no_credential(api, is_swagger):
     password = {"format": "password"} if is_swagger else {"$ref": "#/components/headers/Pin"}
-    headers = {name: {} for name in ("X-Page", "Content-Type", "not a name", *PRIVATE)} | {"X-Pin": password}
+    headers = {name: {} for name in ("X-Page", "X-Next-Token", "Content-Type", "not a name", *PRIVATE)} | {
+        "X-Pin": password
+    }
     shared = {"responses": {"Page": {"headers": headers}}}
     responses = {
         "200": {"$ref": "#/responses/Page" if is_swagger else "#/components/responses/Page"},
@@ -26,7 +28,7 @@ def test_the_headers_of_successful_replies_are_written_but_no_credential(api, is
     else:
         api.write(paths, KEY, components={**shared, "headers": {"Pin": {"schema": {"format": "password"}}}})
     api.text()
-    assert [tool.reply_headers for tool in api.catalog.tools.values()] == [("X-Job", "X-Page"), ()]
+    assert [tool.reply_headers for tool in api.catalog.tools.values()] == [("X-Job", "X-Next-Token", "X-Page"), ()]
 
 
 @pytest.mark.parametrize(
