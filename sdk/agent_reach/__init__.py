@@ -11,19 +11,22 @@ if TYPE_CHECKING:
     from agent_reach.clients import AsyncReachClient, ReachClient
     from agent_reach.errors import GatewayError
     from agent_reach.records import ChainResult, Page, TextPage
+    from agent_reach.runs import AgentRun, ToolReply
     from agent_reach.tools import Tool, Tools
 else:
     # On first use: every command and every workflow imports this package, and most need no HTTP client.
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        modules = (import_module(f"{__name__}.{module}") for module in ("records", "tools", "errors", "clients"))
+        homes = ("records", "tools", "errors", "clients", "runs")
+        modules = (import_module(f"{__name__}.{module}") for module in homes)
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 
 __all__ = [
     "AdapterContext",
     "AdapterFault",
+    "AgentRun",
     "AsyncReachClient",
     "BaseAdapter",
     "ChainResult",
@@ -39,5 +42,6 @@ __all__ = [
     "Status",
     "TextPage",
     "Tool",
+    "ToolReply",
     "Tools",
 ]

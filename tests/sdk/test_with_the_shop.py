@@ -1,6 +1,5 @@
 """The SDK, the examples and real agents, against a real gateway that serves the shipped manifests."""
 
-import hashlib
 import json
 import os
 import re
@@ -10,18 +9,16 @@ from pathlib import Path
 
 import httpx
 import pytest
-from filelock import FileLock
 
 from agent_reach import AsyncReachClient, ReachClient, errors
 from app.demo.hosting import running_shop
-from app.embedded.programs import cache_folder
+from tests.sdk.environments import AGENTS, environment, install
 from tests.support.backend import Answer
 from tests.support.reach import Reach, tool
 
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-AGENTS = Path(__file__).with_name("agents")
 
 
 @pytest.fixture(scope="module")
@@ -184,19 +181,9 @@ def test_the_quickstart_pays_once_however_often_it_runs(gateway, shop_url):
 @pytest.fixture(scope="module")
 def agent_python():
     """An environment with the frameworks and the SDK alone: LlamaIndex and the gateway both have a `workflows`."""
-    requirements = AGENTS / "requirements.txt"
-    digest = hashlib.sha256(requirements.read_bytes() + sys.version.encode()).hexdigest()[:12]
-    folder = cache_folder() / "test-environments" / f"agents-{digest}"
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    python = folder / "bin" / "python"
-    install = [python, "-I", "-m", "pip", "install", "--quiet", "--no-compile"]
     # Held throughout, since another checkout would install its own SDK there.
-    with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "complete").exists():
-            subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-            subprocess.run([*install, "--requirement", requirements], check=True)
-            (folder / "complete").touch()
-        subprocess.run([*install, ROOT / "sdk"], check=True)
+    with environment("agents", AGENTS / "requirements.txt") as python:
+        install(python, ROOT / "sdk")
         yield python
 
 
