@@ -1,4 +1,4 @@
-"""The OpenAI Agents SDK over MCP, with no SDK of ours.
+"""The OpenAI Agents SDK over MCP, without the `agent_reach` package.
 
 pip install openai-agents
 python examples/frameworks/mcp_openai_agents.py MODEL "where is parcel P1?"

@@ -1,4 +1,4 @@
-"""pydantic-ai over MCP, with no SDK of ours.
+"""pydantic-ai over MCP, without the `agent_reach` package.
 
 pip install 'pydantic-ai-slim[mcp]'     # with your provider's extra
 python examples/frameworks/mcp_pydantic_ai.py PROVIDER:MODEL "where is parcel P1?"

@@ -3,9 +3,9 @@
 import asyncio
 import sys
 from collections.abc import Awaitable, Callable
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from filelock import FileLock
 from pydantic import BaseModel
@@ -42,7 +42,7 @@ Advance = Callable[[Any, AgentRun, Saved], Awaitable[str | None]]
 
 
 def file_of(run_id: str, kind: str = "json") -> Path:
-    return FOLDER / f"{quote(run_id, safe='')}.{kind}"
+    return FOLDER / f"{sha256(run_id.encode()).hexdigest()[:32]}.{kind}"
 
 
 async def go_on(advance: Advance, model: Any, run_id: str, question: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""A webhook for `call.ended` that takes the stored run on. It serves any of the recipes.
+"""A webhook for `call.ended` that resumes the stored run. It serves any of the recipes.
 
 WAKE_SECRET=... python examples/frameworks/wake.py PORT python examples/frameworks/with_langgraph.py PROVIDER:MODEL
 """
@@ -8,7 +8,7 @@ import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from runs import FOLDER, file_of
+from runs import file_of
 
 from agent_reach.webhooks import BadSignature, read_event
 
@@ -34,12 +34,11 @@ class Webhook(BaseHTTPRequestHandler):
             return 401
         run_id = event.data.get("session_id")
         # Other agents' calls end too.
-        if event.type != "call.ended" or not run_id or file_of(run_id) not in FOLDER.iterdir():
+        if event.type != "call.ended" or not run_id or not file_of(run_id).exists():
             return 204
         # Answer only afterwards: until it gets a 2xx the gateway sends the event again, so a crash loses nothing.
         return 500 if subprocess.run([*RECIPE, run_id]).returncode else 204
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
     ThreadingHTTPServer(("127.0.0.1", int(PORT)), Webhook).serve_forever()

@@ -12,6 +12,7 @@ from agents.tool_context import ToolContext
 from runs import Saved, main
 
 from agent_reach import AgentRun, Tool
+from agent_reach.schemas import portable_schema
 
 
 def function_tool(tool: Tool, run: AgentRun, saved: Saved) -> FunctionTool:
@@ -23,7 +24,7 @@ def function_tool(tool: Tool, run: AgentRun, saved: Saved) -> FunctionTool:
     async def answer(context: ToolContext, _: str) -> str:
         return saved.hear(saved.waiting.pop(context.tool_call_id))
 
-    schema = tool.to_openai()["function"]["parameters"]
+    schema = portable_schema(tool.input_schema)
     return FunctionTool(
         tool.exported_name, tool.description, schema, answer, strict_json_schema=False, needs_approval=waits
     )

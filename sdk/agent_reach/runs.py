@@ -13,7 +13,7 @@ from agent_reach.clients import AsyncReachClient
 from agent_reach.errors import GatewayError
 from agent_reach.prose import CHECK_AGAIN, describe_error, describe_result
 from agent_reach.results import Result, Status
-from agent_reach.schemas import original_arguments
+from agent_reach.schemas import original_arguments, renaming
 from agent_reach.tools import Tool
 
 
@@ -43,17 +43,22 @@ class AgentRun:
         self.context: Context = {"session_id": run_id, "user": user}
 
     async def call(self, tool: Tool, arguments: Mapping[str, Any], receipts: Iterable[str]) -> ToolReply:
-        """`receipts` are those of the replies that the model has had in this run. A refusal becomes text."""
+        """Make the call that a model asks for by the tool's `portable_schema`. A refusal becomes text.
+
+        `receipts` are those of the replies that the model has had in this run.
+        """
         arguments = original_arguments(tool.input_schema, dict(arguments))
         asked = json.dumps([tool.name, arguments, self.context], sort_keys=True, default=str)
         receipt = hashlib.sha256(asked.encode()).hexdigest()[:32]
         key = f"{receipt}-{list(receipts).count(receipt)}"
+        names = renaming(tool.input_schema)
         try:
-            return _reply(await self._client.call(tool.name, arguments, idempotency_key=key, **self.context), receipt)
+            result = await self._client.call(tool.name, arguments, idempotency_key=key, **self.context)
         except GatewayError as error:
-            text = describe_error(error.error, advise=not error.maybe_accepted)
+            text = describe_error(names.error(error.error), advise=not error.maybe_accepted)
             doubt = f"\nIt may have been accepted. {CHECK_AGAIN}" if error.maybe_accepted else ""
             return ToolReply(text=text + doubt, waiting_for=None, receipt="")
+        return _reply(names.result(result), receipt)
 
     async def ended(self, replies: Mapping[str, ToolReply]) -> dict[str, ToolReply] | None:
         """How each call ended, under the same keys, or None while any of them waits.

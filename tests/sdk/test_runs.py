@@ -5,6 +5,7 @@ import json
 import pytest
 
 from agent_reach import AgentRun, AsyncReachClient, errors
+from agent_reach.names import exported_argument
 from tests.support.backend import Answer
 from tests.support.reach import tool
 
@@ -13,6 +14,7 @@ from tests.support.reach import tool
 async def gateway(reach, backend):
     policy = {"name": "large", "apply_to": ["pay"], "if": "arguments.amount > 500", "requires_approval": True}
     schema = {"type": "object", "properties": {"amount": {"type": "integer"}, "to": {"type": "string"}}}
+    schema["properties"]["$note"] = {"type": "string", "maxLength": 5}
     reach.configure({"tools": [tool("pay", f"{backend.url}/pay", "POST", input_schema=schema)], "policies": [policy]})
     async with AsyncReachClient(reach.url, reach.agent_key) as client:
         yield client
@@ -63,6 +65,13 @@ async def test_a_run_waits_until_the_gateway_says_that_its_calls_have_ended(reac
         with pytest.raises(errors.NotFound):
             await AgentRun(stranger, own).ended(held)
     assert "status cancelled" in (await run.ended(held))["a"]["text"]
+
+
+async def test_an_argument_has_its_exported_name_for_the_model_and_its_own_at_the_target(gateway, backend, own):
+    run, pay, name = AgentRun(gateway, own), await gateway.tool("pay"), exported_argument("$note")
+    assert name in (await run.call(pay, {"amount": 1, name: "too long"}, []))["text"]
+    await run.call(pay, {"amount": 1, name: "short"}, [])
+    assert [hit.json for hit in backend.hits()] == [{"amount": 1, "$note": "short"}]
 
 
 def test_a_run_with_no_id_is_refused():
