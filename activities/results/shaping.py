@@ -20,7 +20,7 @@ from core.messages.policy import Trim
 from core.policy.masking import Masker, strike
 from core.policy.recurrences import MAX_DEPTH
 from core.policy.sizes import as_json, cut, size_up_to
-from core.policy.trimming import trim
+from core.policy.trimming import holds_a_field, trim
 
 # Up to this size, shaping costs less than a trip to a thread.
 INLINE_BYTES = 16_384
@@ -31,6 +31,7 @@ _MAX_ERROR_BYTES = 65_536
 _MAX_QUERY_CHARS = 2000
 # Whoever stores the overflow fills in the id.
 READ_ON = "Read all of it in pages: GET /v1/calls/{invocation_id}/pages?offset=0"
+_DETAIL_CUT = " Its `detail` is not all that the target said."
 CHANGED = "The data could not be kept exactly"
 
 
@@ -76,26 +77,45 @@ class Shaper:
         return shape_error(error, shaping, arguments=arguments, secrets=secrets)
 
     def _clean(
-        self, data: Any, shaping: Shaping, masker: Masker, arguments: Mapping[str, Any], secrets: Collection[str]
+        self, reply: Any, shaping: Shaping, masker: Masker, arguments: Mapping[str, Any], secrets: Collection[str]
     ) -> Shaped:
+        changes: set[str] = set()
         # Secrets go first: masking part of one would leave the rest unrecognised.
-        data = strike(as_json(data), secrets)
+        data = strike(as_json(reply, changes=changes), secrets)
         masker.learn(arguments)
         if isinstance(data, str) and not data.lstrip().startswith(("{", "[")):
             # Prose or a table has no field names to go by.
             masker.learn_lookalikes(data)
-        if not shaping.fields_preserved or data is None:
-            return Shaped(masker.apply(data))
-        if not isinstance(data, dict | list):
-            return Shaped(
-                masker.apply(data), warnings=("The reply has no fields, so `fields_preserved` was not used.",)
-            )
-        # All of it is read, as a number in a field that goes may recur in a field that stays.
-        masker.learn(data)
-        kept, record = trim(data, shaping.fields_preserved, secret=self._secret, clean=masker.apply)
-        untrimmed = cut(masker.apply(data), shaping.max_result_bytes, []) if shaping.show_untrimmed else None
-        warnings = ("None of the fields in `fields_preserved` is in the reply.",) if data and not kept else ()
-        return Shaped(masker.apply(kept), warnings=warnings, trim=record, untrimmed=untrimmed)
+        warnings, record, untrimmed = [], None, None
+        if shaping.fields_preserved and isinstance(data, dict | list):
+            # All of it is read, as a number in a field that goes may recur in a field that stays.
+            masker.learn(data)
+            kept, record = trim(data, shaping.fields_preserved, secret=self._secret, clean=masker.apply)
+            if record.removed_count and not holds_a_field(kept):
+                warnings.append("None of the fields in `fields_preserved` is in the reply.")
+            if shaping.show_untrimmed:
+                notes: list[str] = []
+                untrimmed = cut(masker.apply(data), shaping.max_result_bytes, notes)
+                warnings += [f"`untrimmed` was cut to {shaping.max_result_bytes} bytes."] if notes else []
+            if changes:
+                # What became of a field that goes is no loss, and nothing of that field may be told.
+                changes.clear()
+                as_json(_part_of(reply, kept), changes=changes)
+            data = kept
+        elif shaping.fields_preserved and data is not None:
+            warnings.append("The reply has no fields, so `fields_preserved` was not used.")
+        data = masker.apply(data)
+        changed = change_warnings(changes | masker.changes)
+        return Shaped(data, bool(changed), (*warnings, *changed), trim=record, untrimmed=untrimmed)
+
+
+def _part_of(reply: Any, kept: Any) -> Any:
+    """The reply as it came, with only the fields that trimming kept."""
+    if isinstance(reply, dict) and isinstance(kept, dict):
+        return {key: _part_of(item, kept[name]) for key, item in reply.items() if (name := as_json(str(key))) in kept}
+    if isinstance(reply, list | tuple) and isinstance(kept, list) and len(reply) == len(kept):
+        return list(map(_part_of, reply, kept))
+    return reply
 
 
 def shape_error(
@@ -103,17 +123,19 @@ def shape_error(
 ) -> ErrorInfo:
     masker = Masker(shaping.masks)
     masker.learn(arguments)
-    detail = strike(as_json(_start_of(error.detail, [_MAX_ERROR_BYTES])), secrets)
+    left = [_MAX_ERROR_BYTES]
+    changes: set[str] = set()
+    detail = strike(as_json(_start_of(error.detail, left), changes=changes), secrets)
     message = strike(as_json(error.message[:_MAX_ERROR_BYTES]), secrets)
     masker.learn(message)
     detail = masker.apply_to_error(detail)
     # Cut after masking, or half a number could be left that nothing recognises.
-    return error.model_copy(
-        update={
-            "message": cut(masker.apply_to_error(message), MAX_MESSAGE_BYTES, []),
-            "detail": cut(detail, min(MAX_DETAIL_BYTES, shaping.max_result_bytes), []),
-        }
-    )
+    notes: list[str] = []
+    detail = cut(detail, min(MAX_DETAIL_BYTES, shaping.max_result_bytes), notes)
+    # A text ends in a mark of its cutting, but a list or an object would pass for whole.
+    said = _DETAIL_CUT if isinstance(detail, dict | list) and (notes or changes or left[0] <= 0) else ""
+    message = cut(masker.apply_to_error(message), MAX_MESSAGE_BYTES - len(said), [])
+    return error.model_copy(update={"message": message + said, "detail": detail})
 
 
 def _start_of(value: Any, left: list[int], depth: int = 0) -> Any:
@@ -132,7 +154,7 @@ def _start_of(value: Any, left: list[int], depth: int = 0) -> Any:
 def _bound(shaped: Shaped, whole: Any, shaping: Shaping) -> Shaped:
     notes: list[str] = []
     data = cut(shaped.data, shaping.max_result_bytes, notes)
-    if not notes and not (shaped.truncated and shaping.compress and shaping.compress.keep_pages):
+    if not notes and not (shaped.data is not whole and shaping.compress and shaping.compress.keep_pages):
         return shaped
     warnings = list(shaped.warnings)
     if notes:

@@ -3,13 +3,14 @@
 import json
 import re
 from collections.abc import Collection, Iterable
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
 from core.messages.policy import Mask
 from core.policy.mask_rules import hide, lookalikes
 from core.policy.patterns import matcher, split_path
-from core.policy.recurrences import MAX_DEPTH, TOO_DEEP, Recurrences, as_text
+from core.policy.recurrences import MAX_DEPTH, NESTING_LOST, TOO_DEEP, Recurrences, as_text
 
 STRUCK = "[secret]"
 
@@ -102,6 +103,8 @@ class Masker:
         self._masks = tuple(masks)
         self._plan = _plan(self._masks)
         self._seen = Recurrences()
+        # What the latest `apply` altered beyond what it hid.
+        self.changes: set[str] = set()
 
     def learn(self, value: Any) -> None:
         if self._masks:
@@ -110,6 +113,7 @@ class Masker:
     def apply(self, value: Any) -> Any:
         if not self._masks:
             return value
+        self.changes = set()
         masked = self._walk(value, self._plan.start, _NO_RULES, 0)
         return self._seen.strike(masked) if self._seen else masked
 
@@ -132,6 +136,7 @@ class Masker:
                 return self._hide(as_text(value), rules, learn=not isinstance(value, bool))
             return self._text(value, pending, depth) if isinstance(value, str) else value
         if depth >= MAX_DEPTH:
+            self.changes.add(NESTING_LOST)
             return TOO_DEEP
         if isinstance(value, dict):
             masked = {}
@@ -147,7 +152,8 @@ class Masker:
         return [self._walk(item, pending, rules, depth + 1) for item in value]
 
     def _hide(self, text: str, rules: Rules, *, learn: bool = True) -> str:
-        hidden = hide(text, rules)
+        # JSON inside text may spell half a surrogate pair, which nothing could store.
+        hidden = hide(text, rules).encode(errors="replace").decode()
         if learn and hidden != text:
             self._seen.add(text.strip(), hidden)
         return hidden
@@ -160,7 +166,7 @@ class Masker:
                 pass
             else:
                 masked = self._walk(inner, pending, _NO_RULES, depth + 1)
-                return text if masked == inner else json.dumps(masked, ensure_ascii=False)
+                return text if masked == inner else self._rewritten(text, masked)
         parts: list[str] = []
         done = 0
         while label := self._plan.labels.search(text, done):
@@ -180,6 +186,13 @@ class Masker:
                 parts.append(self._token(found, rules))
                 done = found.end()
         return "".join((*parts, text[done:])) if parts else text
+
+    def _rewritten(self, text: str, masked: Any) -> str:
+        fractions: list[str] = []
+        json.loads(text, parse_float=fractions.append)
+        if not all(map(_survives_as_float, fractions)):
+            self.changes.add("a number in JSON inside text was rounded when that text was masked")
+        return json.dumps(masked, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
     def _bracketed(self, text: str, done: int, rules: Rules, parts: list[str]) -> int:
         """Hide every value up to the closing bracket, or to the end of a text that was cut short."""
@@ -205,6 +218,13 @@ class Masker:
             value = value.rstrip(".") or value
         start = found.start(kind) - found.start()
         return found[0][:start] + self._hide(value, rules, learn=not wordy) + found[0][start + len(value) :]
+
+
+def _survives_as_float(number: str) -> bool:
+    try:
+        return Decimal(number) == Decimal(repr(float(number)))
+    except ArithmeticError:
+        return False
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

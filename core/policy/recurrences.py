@@ -2,12 +2,15 @@
 
 import json
 import re
+from collections.abc import Collection
 from functools import lru_cache
+from itertools import count
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 MAX_DEPTH = 100
 TOO_DEEP = "[nested too deeply]"
+NESTING_LOST = f"what is nested over {MAX_DEPTH} levels deep became `{TOO_DEEP}`"
 # A shorter value would strike ordinary words. Two Chinese characters are a name.
 _MIN_ASCII, _MIN_OTHER = 4, 2
 # From this length a value is struck even inside a longer word, as a phone number is after a country code.
@@ -72,7 +75,7 @@ class Recurrences:
                 for name, item in value.items():
                     name = key(name)
                     # Two keys may be masked alike, and neither entry may be lost.
-                    struck[f"{name} ({len(struck)})" if name in struck else name] = walk(item, depth + 1)
+                    struck[free_key(name, struck) if name in struck else name] = walk(item, depth + 1)
                 return struck
             if self._has_digits and isinstance(value, int | float) and len(number := as_text(value)) >= _DISTINCTIVE:
                 return value if text(number) == number else text(number)
@@ -123,6 +126,10 @@ class Recurrences:
                         best = found
             size *= 2
         return best
+
+
+def free_key(name: str, taken: Collection[str]) -> str:
+    return next(key for number in count(len(taken)) if (key := f"{name} ({number})") not in taken)
 
 
 def as_text(value: Any) -> str:

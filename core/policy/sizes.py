@@ -6,14 +6,13 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from core.policy.recurrences import MAX_DEPTH, TOO_DEEP
+from core.policy.recurrences import MAX_DEPTH, NESTING_LOST, TOO_DEEP, free_key
 
 CUT = "…[cut]"
 # With less room than this, a field would be little more than the mark of its cutting.
 _USEFUL_BYTES = 48
-# Python and pydantic refuse to read a number of more than 4,300 digits, so a row that held one could not be opened.
-_MAX_INT_BITS = 14_000
-_TOO_LONG = "a number of over 4,200 digits became null"
+# Python and pydantic refuse to read a number of over 4,300 characters, so a row that held one could not be opened.
+_INT_BOUND = 10**4299
 
 
 def as_json(value: Any, depth: int = 0, changes: set[str] | None = None) -> Any:
@@ -25,17 +24,25 @@ def as_json(value: Any, depth: int = 0, changes: set[str] | None = None) -> Any:
     if value is None:
         return value
     if isinstance(value, int):
-        return value if value.bit_length() <= _MAX_INT_BITS else _changed(None, changes, _TOO_LONG)
+        return value if abs(value) < _INT_BOUND else _changed(None, changes, "a number of too many digits became null")
     if isinstance(value, float):
         return value if math.isfinite(value) else _changed(None, changes, "a number that is not finite became null")
     if depth >= MAX_DEPTH:
-        return _changed(TOO_DEEP, changes, f"what is nested over {MAX_DEPTH} levels deep became `{TOO_DEEP}`")
+        return _changed(TOO_DEEP, changes, NESTING_LOST)
     if isinstance(value, dict):
-        copy = {as_json(str(key), 0, changes): as_json(item, depth + 1, changes) for key, item in value.items()}
-        return copy if len(copy) == len(value) else _changed(copy, changes, "of keys that read alike, the last stayed")
+        copy: dict[str, Any] = {}
+        for key, item in value.items():
+            if (name := as_json(str(key), 0, changes)) in copy:
+                name = _changed(free_key(name, copy), changes, "keys that read alike were numbered")
+            copy[name] = as_json(item, depth + 1, changes)
+        return copy
     if isinstance(value, list | tuple):
         return [as_json(item, depth + 1, changes) for item in value]
-    return as_json(to_jsonable_python(value, bytes_mode="base64", fallback=str), depth + 1, changes)
+
+    def described(foreign: Any) -> Any:
+        return _changed(str(foreign), changes, "an object that JSON cannot hold became its description")
+
+    return as_json(to_jsonable_python(value, bytes_mode="base64", fallback=described), depth + 1, changes)
 
 
 def _changed(value: Any, changes: set[str] | None, how: str) -> Any:
@@ -111,7 +118,10 @@ def _cut_object(fields: dict[str, Any], room: int, notes: list[str], path: str) 
             sizes[key] = size
             left, promised = left - name, promised - least
     if len(sizes) < len(fields):
-        notes.append(f"{path or 'the result'} shows {len(sizes)} of {len(fields)} fields")
+        first = next(key for key in fields if key not in sizes)[:60]
+        notes.append(
+            f"{path or 'the result'} shows {len(sizes)} of {len(fields)} fields (the first left out is {first})"
+        )
     kept = {}
     for place, key in enumerate(sorted(sizes, key=sizes.__getitem__)):
         share = left // (len(sizes) - place)

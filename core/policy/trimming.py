@@ -31,6 +31,13 @@ def trim(value: Any, fields: tuple[str, ...], *, secret: bytes, clean: Callable[
     return kept, Trim(removed=hashes, removed_count=len(removed), bytes_before=before, bytes_after=after, ratio=ratio)
 
 
+def holds_a_field(kept: Any) -> bool:
+    """Of a list of records that have none of the fields, trimming leaves a list of empty objects."""
+    if isinstance(kept, list):
+        return any(item is not None and holds_a_field(item) for item in kept)
+    return bool(kept) if isinstance(kept, dict) else True
+
+
 @lru_cache(maxsize=4096)
 def _paths(fields: tuple[str, ...]) -> Paths:
     # A key may itself hold dots, as `@odata.count` does.

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from pydantic import BaseModel, Field
+from pydantic_core import from_json, to_json
 from sqlalchemy import Connection, Executable, bindparam, select
 
 from agent_reach import Result, Status
@@ -22,6 +23,8 @@ _UPDATE = calls.update().where(calls.c.id == bindparam("call_id"))
 _BY_KEY = select(calls).where(calls.c.key_digest == bindparam("digest"))
 _BY_JOIN = select(calls).where(calls.c.join_digest == bindparam("digest"))
 _BY_JOIN_START = select(calls).where(calls.c.join_digest >= bindparam("start"), calls.c.join_digest < bindparam("end"))
+# PostgreSQL takes no NUL in text, so such a text is stored as JSON after this mark.
+_ESCAPED = "\x01json:"
 _INSERTS: dict[str, Any] = {}
 
 
@@ -171,9 +174,11 @@ def call_event(row: CallRow, name: str, text: str, **data: Any) -> Event:
 
 
 def add_overflow(connection: Connection, call_id: str, text: str) -> None:
+    if "\0" in text or text.startswith(_ESCAPED):
+        text = _ESCAPED + to_json(text).decode()
     connection.execute(overflows.insert().values(invocation_id=call_id, text=text))
 
 
 def overflow_of(connection: Connection, call_id: str) -> str | None:
     text: str | None = connection.scalar(select(overflows.c.text).where(overflows.c.invocation_id == call_id))
-    return text
+    return str(from_json(text.removeprefix(_ESCAPED))) if text and text.startswith(_ESCAPED) else text
