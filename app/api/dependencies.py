@@ -12,6 +12,7 @@ from app.services.approvals import Approvals
 from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.explain import Explainer
+from app.services.files import FileAccess
 from app.services.read_access import require_admin
 from app.services.readiness import Readiness
 from app.services.records import Records
@@ -60,6 +61,7 @@ TheCalls = Annotated[Calls, part(Calls)]
 TheChains = Annotated[Chains, part(Chains)]
 TheDiscovery = Annotated[Discovery, part(Discovery)]
 TheExplainer = Annotated[Explainer, part(Explainer)]
+TheFileAccess = Annotated[FileAccess, part(FileAccess)]
 TheKeys = Annotated[Keys, part(Keys)]
 TheLiveCatalog = Annotated[LiveCatalog, part(LiveCatalog)]
 TheQuotas = Annotated[Quotas, part(Quotas)]

@@ -18,6 +18,8 @@ from core.calls.duplicates import Duplicates
 MAX_DEPTH = 64
 # A whole configuration, sent by `apply` or `diff`.
 MAX_BUNDLE_BYTES = 64 * 1024 * 1024
+# Its handler streams the body, under the limits on files.
+UPLOADS = "/v1/files"
 _BUNDLES = "/v1/registry/"
 _PUBLIC = frozenset({"/health", "/ready", "/openapi.json"})
 # These check a credential of their own.
@@ -45,6 +47,8 @@ class RequestChecks:
             return await refusal(error, self._challenge(request))(scope, receive, send)
         except ClientDisconnect:
             return None
+        if body is None:
+            return await self._app(scope, receive, send)
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:
@@ -62,7 +66,7 @@ class RequestChecks:
 
         return await self._app(scope, receive_again, send_and_note)
 
-    async def _let_in(self, request: Request, headers: dict[str, str]) -> bytes:
+    async def _let_in(self, request: Request, headers: dict[str, str]) -> bytes | None:
         path = request.scope["path"]
         if path not in _PUBLIC and not f"{path}/".startswith(_SELF_GUARDED):
             scheme, _, token = headers.get("authorization", "").partition(" ")
@@ -74,6 +78,8 @@ class RequestChecks:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {tenant}.")
         if "\0" in path or b"%00" in request.scope["query_string"]:
             raise InvalidRequest("The URL holds a NUL character.")
+        if path == UPLOADS:
+            return None
         limit = MAX_BUNDLE_BYTES if path.startswith(_BUNDLES) else self._settings.max_body_bytes
         body = await _read(request, int(headers.get("content-length") or 0), limit)
         if body and not path.startswith("/console"):

@@ -1,12 +1,15 @@
 """How results and refusals go over HTTP."""
 
 import math
+from collections.abc import AsyncIterator
 from typing import Any
+from urllib.parse import quote
 
 from pydantic import BaseModel
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from agent_reach import ErrorInfo, Result
+from agent_reach.files import File
 from core.base.errors import ReachError
 from core.chains.report import ChainResult
 
@@ -32,3 +35,18 @@ def refusal(error: ReachError, challenge: str = "Bearer") -> Response:
     if error.retry_after_ms is not None:
         headers["Retry-After"] = str(max(1, math.ceil(error.retry_after_ms / 1000)))
     return JSONResponse({"error": error.info().model_dump(exclude_none=True)}, error.status, headers)
+
+
+def attachment(file: File, content: AsyncIterator[bytes]) -> Response:
+    """Saved and never shown: a stranger's HTML or SVG must not run where the console is signed in."""
+    name = quote(file.filename, safe="")
+    headers = {
+        "Content-Type": file.content_type,
+        "Content-Length": str(file.size),
+        "Content-Disposition": f"attachment; filename=\"{name}\"; filename*=UTF-8''{name}",
+        "ETag": f'"{file.sha256}"',
+        "Cache-Control": "no-store",
+        "Content-Security-Policy": "sandbox; default-src 'none'",
+        "X-Content-Type-Options": "nosniff",
+    }
+    return StreamingResponse(content, headers=headers)

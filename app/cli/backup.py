@@ -14,7 +14,9 @@ def backup(
     """Copy an embedded data folder to one file. The gateway may keep running."""
     from app.registry.backup import write_backup
 
-    manifest = write_backup(settings_from(data=data), file)
+    manifest = write_backup(settings := settings_from(data=data), file)
+    if settings.files_url:
+        typer.echo("The files at AGENT_REACH_FILES_URL are not in it. Back them up where they are.", err=True)
     if as_json:
         return print_json({"file": str(file), **manifest.model_dump(mode="json")})
     return typer.echo(f"Wrote {file}. It holds the gateway's secret, so keep it as safe as the data folder.")

@@ -17,6 +17,7 @@ from app.cli import (
     evaluate,
     examples,
     explain,
+    files,
     import_mcp,
     import_openapi,
     keys,
@@ -63,7 +64,7 @@ _add(
     registry.export,
     subscriptions=registry.subscriptions,
 )
-_add("Use", discover.discover, calls.tools, calls.call, chain.chain, calls.result, calls.cancel)
+_add("Use", discover.discover, calls.tools, calls.call, chain.chain, calls.result, calls.cancel, files=files.app)
 _add(
     "Govern",
     approvals.approvals,

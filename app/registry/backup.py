@@ -6,12 +6,13 @@ its write again, go on with its chain, or catch up on its schedule.
 
 import asyncio
 import os
+import re
 import shutil
 import sqlite3
 import tempfile
 import zipfile
 import zlib
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -28,6 +29,9 @@ from core.base.settings import Settings
 from core.base.vault import Vault
 from core.calls import lifecycle
 from core.calls.plans import seal, unseal
+from core.files.handles import ID
+from core.files.parts import part_names
+from core.files.storage import FOLDER as FILES
 from core.messages.outcome import Outcome
 from core.store import calls, tables
 from core.store.actions import record_action
@@ -37,6 +41,7 @@ STORE_FILE = "store.db"
 MANIFEST_FILE = "backup.json"
 _STAGING = ".restoring"
 _HARMLESS = ("run", "lost+found", _STAGING)
+_OPTIONAL = re.compile(rf"{re.escape(SECRET_FILE)}|{FILES}/{ID.pattern}\.[0-9]+")
 
 
 class Manifest(Message):
@@ -83,6 +88,8 @@ def write_backup(settings: Settings, file: Path) -> Manifest:
                     archive.write(copy, STORE_FILE)
                     if secret:
                         archive.writestr(SECRET_FILE, secret)
+                    if settings.files_url is None:
+                        _add_files(archive, copy, settings.data)
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.rename(file)
@@ -91,6 +98,18 @@ def write_backup(settings: Settings, file: Path) -> Manifest:
     except sqlite3.Error as error:
         raise SetupError(f"{store} cannot be copied: {error}.") from None
     return manifest
+
+
+def _add_files(archive: zipfile.ZipFile, store: Path, data: Path) -> None:
+    with closing(sqlite3.connect(store)) as snapshot:
+        # A store that no gateway of this release has opened yet has no such table.
+        known = snapshot.execute("SELECT 1 FROM sqlite_master WHERE name = 'files'").fetchone()
+        whole = snapshot.execute("SELECT id, charged FROM files WHERE state = 'whole'").fetchall() if known else []
+    for file_id, size in whole:
+        for name in part_names(file_id, size):
+            # It was deleted after the snapshot, or is empty. Encrypted bytes do not compress.
+            with suppress(FileNotFoundError):
+                archive.write(data / FILES / name, f"{FILES}/{name}", zipfile.ZIP_STORED)
 
 
 def _require_embedded(settings: Settings) -> None:
@@ -127,7 +146,7 @@ async def restore_backup(settings: Settings, file: Path) -> Restored:
             with closing(sqlite3.connect(staging / STORE_FILE)) as database:
                 database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             # The store comes last: no gateway may ever find one whose writes are not held yet.
-            for name in (SECRET_FILE, STORE_FILE):
+            for name in (FILES, SECRET_FILE, STORE_FILE):
                 if (staging / name).exists():
                     (staging / name).rename(data / name)
         finally:
@@ -141,7 +160,8 @@ def _unpack(file: Path, folder: Path) -> Manifest:
         folder.mkdir(mode=0o700)
         with zipfile.ZipFile(file) as archive:
             manifest = Manifest.model_validate_json(archive.read(MANIFEST_FILE))
-            for name in {STORE_FILE} | ({SECRET_FILE} & set(archive.namelist())):
+            for name in {STORE_FILE, *filter(_OPTIONAL.fullmatch, archive.namelist())}:
+                (folder / name).parent.mkdir(mode=0o700, exist_ok=True)
                 (folder / name).touch(mode=0o600)
                 with archive.open(name) as source, (folder / name).open("wb") as copy:
                     shutil.copyfileobj(source, copy)

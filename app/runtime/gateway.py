@@ -36,6 +36,7 @@ from app.services.approvals import Approvals
 from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.explain import Explainer
+from app.services.files import FileAccess
 from app.services.readiness import Readiness
 from app.services.records import Records
 from app.services.sessions import Sessions
@@ -65,6 +66,9 @@ from core.catalog.selection import Semantic
 from core.discovery.embedding import Embedder, ModelUnusable, Vectors
 from core.discovery.model_loading import load_embedder
 from core.discovery.service import Discovery
+from core.files.keeping import SWEEP_S as FILES_S
+from core.files.keeping import Files
+from core.files.storage import open_storage
 from core.messages.event import Event
 from core.policy import access
 from core.policy.cache import ResultCache
@@ -90,6 +94,7 @@ class Gateway:
         self.authenticator = Authenticator(self.keys, self.oidc)
         self.switches = Switches(store)
         self.pins = Pins(store)
+        self.files = Files(settings, store, vault, open_storage(settings, store), background)
         self.quotas = Quotas(redis, self.notify, inherits=infrastructure.inherits_quotas)
         self.cache = ResultCache(redis)
         self.discovery = Discovery(settings, redis, store, self.notify)
@@ -157,6 +162,7 @@ class Gateway:
             self.tools.held,
         )
         self.calls = Calls(live, store, self.admission, states, cancelling, self.launcher, background)
+        self.file_access = FileAccess(live, store, self.switches, self.files)
         self.chains = Chains(live, store, self.admission, self.calls)
         self.approvals = Approvals(
             live,
@@ -166,6 +172,7 @@ class Gateway:
             self.launcher,
             background,
             self.registry.versions,
+            self.files,
             settings.oidc_subject_claim,
         )
         self.records = Records(live, store)
@@ -208,6 +215,7 @@ class Gateway:
             self.background.every(DISPATCH_S, Notifier(self.live, self.store, launcher, self.progress).dispatch)
             self.background.every(0.25, self.mcp_watch.check)
             self.background.every(RETENTION_S, Retention(self.store, self.settings).sweep)
+            self.background.every(FILES_S, self.files.sweep)
             self.telemetry.start(self.background, front_door=front_door)
             yield
 

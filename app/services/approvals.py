@@ -9,6 +9,7 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from agent_reach import Next, Result, Status
+from agent_reach.files import File
 from app.runtime.launcher import Launcher
 from app.services.read_access import masks_for, reader_masks
 from core.auth.identity import Caller, person_of
@@ -23,6 +24,8 @@ from core.calls.requests import Comment
 from core.calls.states import CallStates
 from core.catalog.live import LiveCatalog
 from core.catalog.tools import Tool
+from core.files.handles import handles_in
+from core.files.keeping import Files
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
 from core.policy import quorum
@@ -63,6 +66,7 @@ class Approval(Frozen):
     verdicts: list[Verdict]
     your_part: Part = Field(default="none", description="What its reader has to do with it.")
     warnings: tuple[str, ...] = ()
+    files: list[File] = Field(default=[], description="Those that it sends. Each is at `/v1/files/{file}`.")
     # For a change request that is asked for by its id.
     diff: Diff | None = None
 
@@ -76,6 +80,7 @@ class Approvals:
     launcher: Launcher
     background: Background
     versions: Versions
+    files: Files
     # The claim that identifies a person.
     subject_claim: str = "sub"
 
@@ -87,7 +92,7 @@ class Approvals:
             rows = approvals.waiting_for(connection, approver, after=cursor, limit=limit + 1)
             return [(row, approvals.verdicts(connection, row.id)) for row in rows]
 
-        found = [self._view(approver, row, verdicts) for row, verdicts in await self.store.read(look)]
+        found = [await self._view(approver, row, verdicts) for row, verdicts in await self.store.read(look)]
         return Page[Approval].of(found, limit, lambda approval: approval.invocation_id)
 
     async def inspect(self, approver: Caller, call_id: str) -> Approval:
@@ -95,7 +100,7 @@ class Approvals:
         if not approver.is_admin:
             self.switches.check(approver)
             _require_role(approver, row, verdicts)
-        view = self._view(approver, row, verdicts)
+        view = await self._view(approver, row, verdicts)
         if row.tool != requests.PUBLISH or not row.arguments:
             return view
         diff = await self.versions.between(row.arguments["base"], row.arguments["version"], approver)
@@ -155,7 +160,7 @@ class Approvals:
             return "may_decide"
         return "has_decided" if quorum.has_decided(verdicts, approver) else "none"
 
-    def _view(self, approver: Caller, row: CallRow, verdicts: list[Verdict]) -> Approval:
+    async def _view(self, approver: Caller, row: CallRow, verdicts: list[Verdict]) -> Approval:
         catalog, plan = self.live.current, self.states.plan_of(row)
         tool = requests.TOOL if row.tool == requests.PUBLISH else catalog.tools.get(row.tool)
         if plan:
@@ -169,6 +174,9 @@ class Approvals:
         else:
             arguments = mask(row.arguments, reader_masks(catalog, approver, row))
             user = {"id": row.user_id} if row.user_id else {}
+        # Not one whose argument is masked for this reader.
+        named = set(handles_in(arguments))
+        files = [file for file in await self.files.sent_by(row.id) if file.file in named] if named else []
         pending = row.status == Status.PENDING_APPROVAL
         return Approval(
             invocation_id=row.id,
@@ -179,6 +187,7 @@ class Approvals:
             requested_at=datetime.fromtimestamp(row.accepted_at, UTC),
             expires_at=datetime.fromtimestamp(row.deadline, UTC) if pending and row.deadline else None,
             verdicts=verdicts,
+            files=files,
             your_part=self._part(approver, row, plan, verdicts),
             warnings=plan.warnings if plan else (),
             **row.model_dump(include={"status", "tenant", "caller", "tool", "session_id", "request_id", "parent_id"}),

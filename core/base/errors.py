@@ -54,6 +54,10 @@ class ToolRetired(NotFound):
     code = "tool_retired"
 
 
+class FileLost(NotFound):
+    code = "file_lost"
+
+
 class Conflict(ReachError):
     code, status, next = "conflict", 409, Next.GIVE_UP
 

@@ -33,6 +33,11 @@ class Settings(BaseSettings):
     qdrant_url: str | None = Field(default=None, description="An outside Qdrant server.")
     qdrant_api_key: SecretStr | None = Field(default=None, description="Its API key.")
     db_dsn: SecretStr | None = Field(default=None, description="An outside database, such as `postgres://…`.")
+    files_url: str | None = Field(
+        default=None,
+        description="Where files are kept: `s3://BUCKET/PREFIX` or `file:///FOLDER`. "
+        "By default the data folder, or the outside database.",
+    )
     secret_key: SecretStr | None = Field(
         default=None,
         description="Encrypts payloads; the same on every replica. "
@@ -63,13 +68,17 @@ class Settings(BaseSettings):
 
     max_calls: int = Field(default=256, gt=0, description="Calls that one gateway runs at once; more get `busy`.")
     max_body_bytes: int = Field(default=1_048_576, gt=0, le=1_500_000, description="The largest request body.")
+    max_file_bytes: int = Field(default=100 * 2**20, gt=0, le=8 * 2**30, description="The largest file.")
+    max_tenant_file_bytes: int = Field(default=10 * 2**30, gt=0, description="All the files of one tenant together.")
     drain_s: float = Field(default=30, ge=0, description="How long SIGTERM waits for running calls.")
     join_window_s: float = Field(
         default=600, ge=0, description="How long a keyless write joins one whose end its caller never learnt."
     )
     show_untrimmed: bool = Field(default=False, description="For development: add the untrimmed reply to results.")
 
-    result_retention_days: float = Field(default=7, ge=7, description="How long results and idempotency keys last.")
+    result_retention_days: float = Field(
+        default=7, ge=7, description="How long results, files and idempotency keys last."
+    )
     audit_retention_days: float = Field(default=90, ge=7, description="How long audit rows last.")
     payload_sample_rate: float = Field(
         default=0.1, ge=0, le=1, description="The share of successes whose payloads last as long as their audit rows."

@@ -7,7 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Response
 
 from agent_reach import Status
-from app.api.dependencies import Cursor, TheApprovals, TheCalls, TheRecords, TheSessions
+from app.api.dependencies import Cursor, TheApprovals, TheCalls, TheFileAccess, TheRecords, TheSessions
+from app.api.responses import attachment
 from app.console.formats import url
 from app.console.visit import TheVisit, Visit, go_to
 from app.services.approvals import Approval, Decision
@@ -66,6 +67,11 @@ async def decide(visit: TheVisit, parts: _TheParts, call_id: str) -> Response:
         await parts.approvals.decide(call_id, Decision.model_validate(given), by=visit.caller)
         return go_to(url("approvals", call_id))
     return await approval_page(visit, parts, call_id)
+
+
+@router.get("/files/{file_id}")
+async def open_file(visit: TheVisit, files: TheFileAccess, file_id: str) -> Response:
+    return attachment(*await files.fetch(visit.caller, None, file_id))
 
 
 async def _what_led_to(visit: Visit, parts: _Parts, approval: Approval, *, outline_only: bool) -> list[Request]:

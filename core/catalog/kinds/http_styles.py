@@ -27,7 +27,9 @@ class Parameter(Frozen):
     content_type: str | None = Field(
         default=None, pattern=r"^[ -~]+$", description="A JSON type sends the value as JSON. Also a part's type."
     )
-    file: bool = Field(default=False, description="Send as a file: text, or `{filename, content_type, text | base64}`.")
+    file: bool = Field(
+        default=False, description="Send as a file: a handle, text, or `{filename, content_type, base64}`."
+    )
 
     @property
     def as_json(self) -> bool:

@@ -11,7 +11,7 @@ from core.base.errors import InvalidArguments
 from core.base.variables import REFERENCE, Variables
 from core.catalog.kinds.base import Operation
 from core.catalog.kinds.http_bodies import Body, BodyField, body_of_fields, body_of_value
-from core.catalog.kinds.http_styles import Parameter, encoded, inline, pairs
+from core.catalog.kinds.http_styles import Parameter, encoded, inline, is_json_type, pairs
 
 # Variables and placeholders are filled in one pass, so whatever fills one is never read as another.
 TEMPLATE = re.compile(rf'{REFERENCE.pattern}|\{{(?P<argument>[^{{}}/"]+)\}}')
@@ -42,6 +42,13 @@ class RequestTemplate(Operation):
     content_type: str | None = Field(
         default=None, pattern=r"^[ -~]+$", description="The body's media type, if it is not the usual one."
     )
+
+    def file_arguments(self) -> frozenset[str]:
+        if self.body is not None:
+            is_raw = self.content_type is not None and not is_json_type(self.content_type)
+            return frozenset([self.body] if is_raw and self.params_in not in ("form", "multipart") else [])
+        in_parts = self.params_in == "multipart"
+        return frozenset(name for name, it in self.parameters.items() if in_parts and it.file and it.place == "body")
 
 
 class Wire(NamedTuple):

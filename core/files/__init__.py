@@ -1,0 +1,1 @@
+"""Files by handle: what a handle looks like, and how the bytes behind it are kept."""

@@ -1,0 +1,142 @@
+"""Where the encrypted parts of files are kept: in a folder, in the database or in S3."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import unquote, urlsplit
+
+import structlog
+from sqlalchemy import select
+
+from core.base.errors import SetupError, Unavailable
+from core.base.settings import Settings
+from core.store.database import Store
+from core.store.files import file_parts
+from core.store.tables import upsert
+
+log = structlog.get_logger()
+FOLDER = "files"
+
+
+class Storage(Protocol):
+    """A part is small enough to hold in memory, and is written once. Each method raises `Unavailable` in an outage."""
+
+    async def put(self, name: str, content: bytes) -> None: ...
+    async def get(self, name: str) -> bytes | None: ...
+    async def remove(self, names: Sequence[str]) -> None: ...
+
+
+def folder_of(settings: Settings) -> Path | None:
+    """None where files are not kept in a folder."""
+    if settings.files_url is None:
+        return None if settings.db_dsn else settings.data / FOLDER
+    url = urlsplit(settings.files_url)
+    return Path(unquote(url.path)) if url.scheme == "file" and not url.netloc and url.path.startswith("/") else None
+
+
+def open_storage(settings: Settings, store: Store) -> Storage:
+    if folder := folder_of(settings):
+        return InFolder(folder)
+    if settings.files_url is None:
+        return InDatabase(store)
+    url = urlsplit(settings.files_url)
+    if url.scheme != "s3" or not url.netloc or "@" in url.netloc:
+        raise SetupError("AGENT_REACH_FILES_URL should be like s3://BUCKET/PREFIX or file:///FOLDER.")
+    return InS3(url.netloc, url.path.strip("/"))
+
+
+@contextlib.contextmanager
+def _outage(*kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        log.warning("the storage of files failed", cause=str(error)[:300])
+        raise Unavailable("The storage of files is not available. Try again shortly.", retry_after_ms=1000) from error
+
+
+class InFolder:
+    """Not obstore's, which does not sync what it writes: an accepted call must find its file after a power cut."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def put(self, name: str, content: bytes) -> None:
+        with _outage(OSError):
+            await asyncio.to_thread(self._write, name, content)
+
+    def _write(self, name: str, content: bytes) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self._folder / name).open("wb") as part:
+            part.write(content)
+            part.flush()
+            os.fsync(part.fileno())
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    async def get(self, name: str) -> bytes | None:
+        with _outage(OSError), contextlib.suppress(FileNotFoundError):
+            return await asyncio.to_thread((self._folder / name).read_bytes)
+        return None
+
+    async def remove(self, names: Sequence[str]) -> None:
+        with _outage(OSError):
+            for name in names:
+                await asyncio.to_thread((self._folder / name).unlink, missing_ok=True)
+
+
+class InDatabase:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def put(self, name: str, content: bytes) -> None:
+        await self._store.write(
+            lambda connection: connection.execute(
+                upsert(connection, file_parts).on_conflict_do_nothing(), {"name": name, "content": content}
+            ).close()
+        )
+
+    async def get(self, name: str) -> bytes | None:
+        query = select(file_parts.c.content).where(file_parts.c.name == name)
+        content: bytes | None = await self._store.read(lambda connection: connection.scalar(query))
+        return content
+
+    async def remove(self, names: Sequence[str]) -> None:
+        removal = file_parts.delete().where(file_parts.c.name.in_(names))
+        await self._store.write(lambda connection: connection.execute(removal).close())
+
+
+class InS3:
+    """Credentials, region and endpoint come from the usual `AWS_…` variables."""
+
+    def __init__(self, bucket: str, prefix: str) -> None:
+        from obstore.exceptions import BaseError
+        from obstore.store import S3Store
+
+        self._faults = (BaseError, OSError)
+        endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT", "")
+        self._bucket = S3Store(
+            bucket,
+            prefix=prefix or None,
+            client_options={"allow_http": endpoint.startswith("http://")},
+            retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=10)},
+        )
+
+    async def put(self, name: str, content: bytes) -> None:
+        with _outage(*self._faults):
+            await self._bucket.put_async(name, content, use_multipart=False)
+
+    async def get(self, name: str) -> bytes | None:
+        with _outage(*self._faults), contextlib.suppress(FileNotFoundError):
+            return (await (await self._bucket.get_async(name)).bytes_async()).to_bytes()
+        return None
+
+    async def remove(self, names: Sequence[str]) -> None:
+        with _outage(*self._faults):
+            await self._bucket.delete_async(names)

@@ -1,0 +1,173 @@
+"""Files on their way from a target, and from one tool to the next."""
+
+import gzip
+import io
+import json
+import os
+import zipfile
+
+import pytest
+
+from activities.adapters.base import MAX_REPLY_BYTES
+from tests.files.helpers import PDF, PNG, XLSX, download, encoded, fetch, parts_of, sha256, tools
+from tests.mcp.helpers import by_hand, connect, text_of
+from tests.mcp.scripted_server import Script, definition
+from tests.support.chains import source, step
+from tests.support.reach import tool
+from tests.support.routes import verdict
+
+PRIVATE = {"name": "private", "mask_fields": ["phone"], "mask_rule": "139****1234"}
+GBK = "姓名,phone: 13812345678".encode("gbk")
+
+
+def workbook():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>" * 50)
+    return buffer.getvalue()
+
+
+@pytest.fixture
+def gateway(reach, backend):
+    reach.configure({"tools": tools(backend)})
+    return reach
+
+
+def run_chain(reach, *steps, **fields):
+    return reach.post("/v1/chains", {"steps": steps, **fields}).json()
+
+
+def test_what_is_not_clean_text_becomes_a_file_byte_for_byte(gateway, backend):
+    replies = [
+        (workbook(), XLSX),
+        (workbook(), f"{XLSX};charset=ISO-8859-1"),
+        (b"%PDF-1.1 all of it ASCII\r\n", "application/pdf"),
+        (b"[section]\r\nplain = text\r\n", "application/octet-stream"),
+        (GBK, "text/csv"),
+        (b'{"name": "\xff"}', "application/json"),
+        (b"\0\1\2", ""),
+    ]
+    for content, content_type in replies:
+        backend.on("/fetch", download(content, content_type))
+        result = gateway.call("fetch")
+        data = result["data"]
+        assert (data["size"], data["sha256"], data["base64"]) == (len(content), sha256(content), encoded(content))
+        assert data["content_type"] == (content_type or "application/octet-stream")
+        assert fetch(gateway, data["file"]).content == content and not result["truncated"]
+
+
+def test_text_stays_text_and_json_under_no_useful_type_stays_json(gateway, backend):
+    replies = [
+        (GBK, "text/csv; charset=GBK", GBK.decode("gbk")),
+        (b"<a/>", "application/atom+xml", "<a/>"),
+        (b'{"a": 1}', "application/octet-stream", {"a": 1}),
+        (b'{"a": 1}', "", {"a": 1}),
+        (b"", "application/pdf", None),
+    ]
+    for content, content_type, data in replies:
+        backend.on("/fetch", download(content, content_type))
+        assert gateway.call("fetch")["data"] == data
+
+
+def test_a_large_download_is_a_handle_alone_under_the_name_that_its_target_gave(gateway, backend):
+    named = "attachment; filename=\"old.pdf\"; filename*=UTF-8''%E5%90%88%E5%90%8C.pdf"
+    backend.on(
+        "/fetch", download(gzip.compress(PDF), "application/pdf", Content_Disposition=named, Content_Encoding="gzip")
+    )
+    result = gateway.call("fetch")
+    described = {"filename": "合同.pdf", "content_type": "application/pdf", "size": len(PDF), "sha256": sha256(PDF)}
+    assert result["data"] == {"file": result["data"]["file"], **described} and not result["truncated"]
+    assert fetch(gateway, result["data"]["file"]).content == PDF
+
+
+def test_a_download_whose_compression_ends_early_is_no_file(gateway, backend):
+    before = set((gateway.data / "files").glob("*"))
+    backend.on("/fetch", download(gzip.compress(PDF * 3)[:-5000], "application/pdf", Content_Encoding="gzip"))
+    result = gateway.call("fetch")
+    assert result["data"] is None and result["truncated"] and "decompressed" in result["warnings"][0]
+    assert set((gateway.data / "files").glob("*")) == before
+
+
+def test_reply_as_file_keeps_text_whole(reach, backend):
+    reach.configure({"tools": tools(backend, reply_as="file")})
+    backend.on("/fetch", download(text := b"\xef\xbb\xbfa,b\r\n" * 50_000, "text/csv"))
+    data = reach.call("fetch")["data"]
+    assert (data["filename"], fetch(reach, data["file"]).content) == ("file.csv", text)
+
+
+@pytest.mark.slow
+def test_text_past_the_limit_says_that_it_was_cut_and_how_to_get_all(gateway, backend):
+    backend.on(
+        "/fetch", download(json.dumps({"id": 7, "blob": "x" * (MAX_REPLY_BYTES + 99)}).encode(), "application/json")
+    )
+    result = gateway.call("fetch")
+    assert result["truncated"] and result["data"]["id"] == 7 and result["data"]["blob"].startswith("xxx")
+    assert any("16 MiB" in warning and "reply_as: file" in warning for warning in result["warnings"])
+
+
+def test_a_wrong_type_or_encoding_does_not_carry_text_past_the_masks(reach, backend):
+    reach.configure({"tools": tools(backend), "policies": [PRIVATE]})
+    backend.on("/fetch", download(b"phone: 13812345678", "application/x-export"))
+    assert reach.call("fetch")["data"] == "phone: 138****5678"
+    backend.on("/fetch", download(GBK, "text/csv"))
+    result = reach.call("fetch")
+    assert result["data"].endswith("phone: 138****5678") and "U+FFFD" in result["warnings"][0]
+    backend.on("/fetch", download(PDF, "application/pdf"))
+    assert reach.call("fetch")["data"]["sha256"] == sha256(PDF)
+
+
+def test_a_file_that_echoes_the_gateways_credential_is_not_kept(reach, backend, tmp_path):
+    (tmp_path / "token").write_text(token := os.urandom(16).hex())
+    reach.configure(
+        {"tools": [tool("fetch", f"{backend.url}/fetch", headers={"X-Key": f"${{file:{tmp_path}/token}}"})]}
+    )
+    backend.on("/fetch", download(PDF + token.encode(), "application/pdf"))
+    result = reach.call("fetch")
+    assert result["status"] == "failed" and "secret" in result["error"]["message"] and result["data"] is None
+
+
+def test_a_download_is_its_users_and_is_never_served_from_the_cache(reach, backend):
+    reach.configure({"tools": [tool("fetch", f"{backend.url}/fetch", cache={"ttl_s": 60})]})
+    backend.on("/fetch", download(PNG, "image/png"))
+    first, second = (reach.call("fetch", user={"id": "ann"})["data"]["file"] for _ in range(2))
+    assert first != second
+    assert [fetch(reach, first, user=user).status_code for user in ("ann", "bob")] == [200, 404]
+
+
+@pytest.mark.parametrize("passed", [source("steps.get"), source("steps.get.file"), {"$file": source("steps.get.file")}])
+def test_a_chain_passes_a_download_to_an_upload(gateway, backend, passed):
+    backend.on("/fetch", download(PDF, "application/pdf", Content_Disposition="attachment; filename=a.pdf"))
+    chain = run_chain(gateway, step("get", "fetch"), step("send", "attach", arguments={"document": passed}))
+    assert verdict(chain) == ("succeeded", None)
+    assert [parts_of(hit) for hit in backend.hits("/attach")] == [[("document", "a.pdf", "application/pdf", PDF)]]
+
+
+async def test_over_mcp_an_image_is_an_image_and_another_file_a_link(gateway, backend):
+    backend.on("/fetch", download(PNG, "image/png"), download(PNG[:900], "image/png"), download(PDF, "application/pdf"))
+    async with connect(gateway, "?tools=all") as client:
+        for expected in (PNG, PNG[:900]):
+            answer = await client.call_tool("fetch")
+            (image,) = [block for block in answer.content if block.type == "image"]
+            assert (image.data, image.mime_type) == (encoded(expected), "image/png")
+            assert "file_" in text_of(answer) and encoded(expected)[:200] not in text_of(answer)
+        answer = await client.call_tool("call_tool", {"tool": "fetch"})
+    (link,) = [block for block in answer.content if block.type == "resource_link"]
+    assert (link.name, link.mime_type, link.size) == ("file.pdf", "application/pdf", len(PDF))
+    assert gateway.get(str(link.uri)).content == PDF
+
+
+def test_a_chain_passes_an_mcp_servers_attachment_to_an_upload(reach, backend, tmp_path):
+    image = {"type": "image", "mimeType": "image/png", "data": encoded(PNG)}
+    results = {
+        "read_structured": {"content": [image], "structuredContent": {"shot": encoded(PNG)}},
+        "read_bare": {"content": [image]},
+        "read_captioned": {"content": [{"type": "text", "text": "Here."}, image]},
+    }
+    script = Script(tmp_path).write([definition(name, does={"result": result}) for name, result in results.items()])
+    config = by_hand({"name": "camera", "command": script.command}, *results)
+    config["tools"][2]["reply_as"] = "file"
+    reach.configure([config, {"tools": tools(backend)}])
+    for name, path in zip(results, ("steps.get.shot", "steps.get", "steps.get"), strict=True):
+        chain = run_chain(reach, step("get", name), step("send", "attach", arguments={"document": source(path)}))
+        assert verdict(chain) == ("succeeded", None)
+    assert [parts_of(hit) for hit in backend.hits()] == [[("document", "file.png", "image/png", PNG)]] * 3
+    reach.configure({"tools": []})
