@@ -1,7 +1,6 @@
 """`tools/list` and `tools/call`, on the same services as REST."""
 
 import asyncio
-import time
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ from mcp.server.context import ServerRequestContext
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 
-from agent_reach import Result, Status
+from agent_reach import Status
 from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, results
 from app.mcp.address import lists_all, longest_wait_ms
@@ -118,18 +117,10 @@ class Handlers:
         request, origin = asking.read(CallRequest, self._key_lifted(fields))
         names = self._names(asking, request.tool)
         try:
-            return results.of_result(names.result(await self._submit(asking, request, origin)), direct=direct)
+            result = await self._calls.submit(asking.caller, request, origin)
         except ReachError as refusal:
             return results.of_refusal(refusal, names)
-
-    async def _submit(self, asking: Asking, request: CallRequest, origin: Origin) -> Result:
-        if asking.longest_wait_ms is None or request.select:
-            return await self._calls.submit(asking.caller, request, origin)
-        # Admission may spend some of the wait on an identical read that is under way.
-        began = time.monotonic()
-        entry = await self._calls.admission.admit(asking.caller, request, origin)
-        left_ms = max(0, (request.wait_ms or 0) - int((time.monotonic() - began) * 1000))
-        return await self._calls.follow(entry, left_ms, origin)
+        return results.of_result(names.result(result), direct=direct)
 
     async def _search(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         request, _ = asking.read(DiscoverRequest, _renamed(arguments, "query", "task"))

@@ -80,6 +80,7 @@ class Calls:
         if wait_ms is None:
             plan = entry.plan or self.states.plan_of(entry.row)
             wait_ms = min((plan.budget_ms if plan else 0) + _WAIT_PAST_BUDGET_MS, MAX_WAIT_MS)
+        wait_ms = max(0, wait_ms - entry.waited_ms)
         # In the background, so that a caller who hangs up does not stop the start.
         starting = self.background.spawn(self.launcher.start(entry.plan)) if entry.plan else None
         if result.status == Status.RUNNING and wait_ms:

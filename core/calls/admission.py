@@ -4,7 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from redis import RedisError
 from sqlalchemy import Connection
@@ -61,6 +61,8 @@ class Entry:
     # Only when the call is newly accepted and needs its workflow.
     plan: Plan | None = None
     replayed: bool = False
+    # What admission took of the caller's wait, as for an identical read that was under way.
+    waited_ms: int = 0
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Admission:
             inline = Chain(steps=self.pins.resolve_steps(catalog, caller, request.steps), output=request.output)
             context = {name: getattr(request, name) for name in RequestContext.model_fields}
             request = CallRequest(tool=INLINE, arguments=request.input or {}, **context)
+        began = time.monotonic()
         trace_id, parent_span_id = join_trace(origin.headers.get("traceparent"))
         call = Call(
             invocation_id=new_id(),
@@ -128,7 +131,7 @@ class Admission:
             raise
         if not (entry.replayed or entry.row.is_open or entry.row.key_digest):
             self._record_soon(entry.row)
-        return entry
+        return replace(entry, waited_ms=int((time.monotonic() - began) * 1000)) if request.wait_ms else entry
 
     async def admit_child(self, call: Call, budget_ms: int | None = None, *, patient: bool = False) -> Entry:
         """Admit a call that a workflow makes. It may be asked twice, and a refusal is its result, not an error.

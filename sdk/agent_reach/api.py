@@ -12,7 +12,7 @@ from agent_reach.flows import Connection, Flow, given, operation, segment
 from agent_reach.prose import CHECK_AGAIN, UNFINISHED, describe_error, describe_result
 from agent_reach.records import ChainResult, Page, TextPage
 from agent_reach.results import OPEN_STATUSES, Result, Status
-from agent_reach.schemas import original_arguments
+from agent_reach.schemas import original_arguments, renaming
 from agent_reach.tool_calls import read_tool_call
 from agent_reach.tools import Tool, Tools
 
@@ -194,14 +194,15 @@ class Api(Connection):
             return asked.reply(
                 "Error invalid_arguments: they are not a JSON object. Correct them and call again.", True
             )
-        return asked.reply(*(yield from self._for_model(tool, asked.arguments)))
+        return asked.reply(*(yield from self._for_model(tool, asked.arguments, renamed=asked.renamed)))
 
-    def _for_model(self, tool: Tool, arguments: dict[str, Any]) -> Flow[tuple[str, bool]]:
+    def _for_model(self, tool: Tool, arguments: dict[str, Any], *, renamed: bool = True) -> Flow[tuple[str, bool]]:
         """The text for the model, and whether it tells of an error.
 
         A model repeats a call whose end it has not seen. Until it has, the same request keeps the same key.
         """
         arguments = original_arguments(tool.input_schema, arguments)
+        names = renaming(tool.input_schema if renamed else {})
         asked = [tool.name, arguments, tool._context.get("user"), tool._context.get("session_id")]
         digest = hashlib.sha256(json.dumps(asked, sort_keys=True, default=str).encode()).hexdigest()
         repeated = digest in self._unsettled
@@ -215,10 +216,10 @@ class Api(Connection):
                 return f"{describe_error(error.error, advise=False)}\nIt may have been accepted. {CHECK_AGAIN}", True
             if not repeated:
                 self._unsettled.pop(digest, None)
-            return describe_error(error.error), True
+            return describe_error(names.error(error.error)), True
         if result.status not in UNFINISHED:
             self._unsettled.pop(digest, None)
-        return describe_result(result), result.ended and not result.ok
+        return describe_result(names.result(result)), result.ended and not result.ok
 
     def _bound(self, answers: Iterable[Any], context: Mapping[str, Any]) -> list[Tool]:
         tools = [Tool.model_validate(answer) for answer in answers]

@@ -15,6 +15,8 @@ class ToolCall:
     arguments: dict[str, Any] | None
     # From the text for the model, and whether it tells of an error.
     reply: Callable[[str, bool], dict[str, Any]]
+    # Whether this provider's export gives arguments other names.
+    renamed: bool = True
 
 
 def read_tool_call(tool_call: Any) -> ToolCall:
@@ -26,12 +28,14 @@ def read_tool_call(tool_call: Any) -> ToolCall:
             function["name"],
             _arguments(function.get("arguments")),
             lambda text, _: {"role": "tool", "tool_call_id": call.get("id"), "content": text},
+            renamed=False,
         )
     if "call_id" in call:
         return ToolCall(
             call["name"],
             _arguments(call.get("arguments")),
             lambda text, _: {"type": "function_call_output", "call_id": call["call_id"], "output": text},
+            renamed=False,
         )
     if "input" in call:
         return ToolCall(

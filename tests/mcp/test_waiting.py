@@ -45,12 +45,14 @@ async def test_no_request_waits_longer_than_the_address_says(reach, held, mode):
 
 
 @pytest.mark.slow
-def test_a_read_that_has_waited_for_its_twin_does_not_wait_again(reach, backend, held, own):
+@pytest.mark.parametrize("more", [{}, {"select": "ok"}])
+def test_a_read_that_has_waited_for_its_twin_does_not_wait_again(reach, backend, held, own, more):
     reach.call(own, wait_ms=0)
     eventually(backend.hits)
     # Its own request is answered at once, so a second wait would bring the result.
     backend.on("/", Answer())
-    answer = rpc(reach, "tools/call", {"name": own}, path="/mcp?wait_ms=1000").json()["result"]
+    params = {"name": "call_tool", "arguments": {"tool": own, **more}}
+    answer = rpc(reach, "tools/call", params, path="/mcp?wait_ms=1000").json()["result"]
     assert answer["_meta"]["agent-reach/result"]["status"] == "running"
 
 
