@@ -8,7 +8,19 @@ from urllib.parse import quote
 
 import typer
 
-from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, every_item, print_json, print_table, printable
+from app.cli.common import (
+    DEFAULT_URL,
+    ApiKey,
+    AsJson,
+    ListAll,
+    Url,
+    client,
+    every_item,
+    print_json,
+    print_table,
+    print_warnings,
+    printable,
+)
 from core.base.errors import InvalidRequest, SetupError
 
 # `export` leaves it, and `apply` keeps it current: the version that the folder was made from, at each gateway.
@@ -58,6 +70,7 @@ def apply(
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
     as_json: AsJson = False,
+    list_all: ListAll = False,
 ) -> None:
     """Validate PATH, try it against its targets and its evaluation set, and publish it."""
     bases = _bases(path)
@@ -73,7 +86,7 @@ def apply(
     if known and not dry_run:
         waiting = [outcome["diff"]["base"]] if outcome["status"] == "pending_approval" else []
         _note_bases(path, {**bases, url.rstrip("/"): [*waiting, outcome["version"]]})
-    (print_json if as_json else _print_outcome)(outcome)
+    print_json(outcome) if as_json else _print_outcome(outcome, list_all=list_all)
 
 
 def rollback(
@@ -162,9 +175,11 @@ def print_diff(found: dict[str, Any]) -> None:
         _say("There is more; --json lists it all.")
 
 
-def _print_outcome(outcome: dict[str, Any]) -> None:
-    for it in outcome["warnings"][:_LISTED]:
-        _say(f"warning {it['file']}:{it['line'] or 1}: {it['message']}", "yellow")
+def _print_outcome(outcome: dict[str, Any], *, list_all: bool = False) -> None:
+    from core.catalog.problems import Problem
+
+    warnings = (Problem(file=it["file"], line=it["line"], message=it["message"]) for it in outcome["warnings"])
+    print_warnings(warnings, list_all=list_all)
     if outcome["status"] != "unchanged":
         print_diff(outcome["diff"])
     for check in sorted(outcome["checks"], key=lambda check: check["outcome"] == "passed")[:_LISTED]:

@@ -22,6 +22,7 @@ from core.base.paging import Page
 from core.base.settings import Settings
 from core.base.vault import Vault
 from core.catalog.bundle import Bundle, Sources
+from core.catalog.lint import guard_warnings
 from core.catalog.live import LiveCatalog
 from core.catalog.problems import Problem
 from core.catalog.teams import Team
@@ -154,7 +155,8 @@ class Registry:
         bundle, report = await asyncio.to_thread(
             lambda: compile_part(old, team, sent, stored=stored) if team else compile_whole(old, sent)
         )
-        warnings = [it for it in report.warnings if team is None or it.file.startswith(team.prefix)]
+        found = [*report.warnings, *await asyncio.to_thread(guard_warnings, report)]
+        warnings = [it for it in found if team is None or it.file.startswith(team.prefix)]
         return Version(bundle, report.require()), warnings
 
     async def _require_base(self, name: str, old: Version, team: Team | None) -> None:

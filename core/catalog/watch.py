@@ -9,11 +9,14 @@ import structlog
 from core.catalog.bundle import Bundle, Sources, read_bundle
 from core.catalog.compile import Report, compile_bundle
 from core.catalog.folders import files_below
+from core.catalog.lint import guard_warnings
 from core.catalog.live import LiveCatalog
-from core.catalog.problems import MAX_LISTED
+from core.catalog.problems import MAX_LISTED, grouped
 
 log = structlog.get_logger()
 
+# Logged of each kind of warning. `check --all` lists the rest.
+EXAMPLES = 3
 POLL_S = 0.25
 SETTLE_S = 0.1
 MAX_SETTLE_ROUNDS = 8
@@ -26,7 +29,7 @@ async def load(live: LiveCatalog, sources: Sources) -> None:
     bundle = await asyncio.to_thread(read_bundle, sources)
     report = await asyncio.to_thread(compile_bundle, bundle)
     catalog = report.require()
-    _log_loaded(report)
+    await asyncio.to_thread(_log_loaded, report)
     await live.publish(bundle, catalog)
 
 
@@ -72,13 +75,15 @@ async def _compile_if_new(live: LiveCatalog, bundle: Bundle) -> Report | None:
                 "edit refused; the last good catalog stays", file=error.file, line=error.line, cause=error.message
             )
         return None
-    _log_loaded(report)
+    await asyncio.to_thread(_log_loaded, report)
     return report
 
 
 def _log_loaded(report: Report) -> None:
-    for warning in report.warnings[:MAX_LISTED]:
-        log.warning("configuration warning", file=warning.file, line=warning.line, cause=warning.message)
+    for group in grouped([*report.warnings, *guard_warnings(report)])[:MAX_LISTED]:
+        count = len(group.problems)
+        for it in group.problems[:EXAMPLES]:
+            log.warning("configuration warning", file=it.file, line=it.line, cause=it.message, of_its_kind=count)
     catalog = report.require()
     log.info("catalog loaded", version=catalog.version, tools=len(catalog.tools))
 
