@@ -1,5 +1,6 @@
 """`call`, and the commands that act on one call."""
 
+import json
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -39,6 +40,9 @@ def show(result: Result, as_json: bool, *, failing: bool = True) -> None:
     else:
         typer.echo(f"{result.status}  {result.invocation_id}  {result.duration_ms} ms", err=True)
         notes = [*result.warnings, *([f"{result.error.code}: {result.error.message}"] if result.error else [])]
+        notes += [f"{name}: {value}" for name, value in result.headers.items()]
+        if result.next_page is not None:
+            notes.append(f"next page: {json.dumps(result.next_page, ensure_ascii=False)}")
         for note in notes:
             typer.echo(printable(note), err=True)
         if (shown := result.error.detail if result.error else result.data) is not None:

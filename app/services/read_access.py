@@ -50,6 +50,11 @@ def result_for(catalog: Catalog, reader: Caller, row: CallRow) -> Result:
     masker.learn(row.arguments)
     shown = {"data": result.data, "warnings": result.warnings, **(result.model_extra or {})}
     shown = {name: masker.apply(value) for name, value in shown.items() if name != "attachments"}
+    page = masker.apply(result.next_page)
+    # With stars in it, it would ask for another page.
+    shown["next_page"] = page if page == result.next_page else None
+    masker.learn({name.removeprefix("x-"): value for name, value in result.headers.items()})
+    shown["headers"] = masker.apply_to_error(result.headers)
     # `output` may give a field another name, under which a mask that only this reader has would miss it.
     renamed = row.outline and row.outline["has_output"] and result.data is not None
     if renamed and any(policy.mask_fields and policy.condition for policy in catalog.policies):

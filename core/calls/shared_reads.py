@@ -18,6 +18,7 @@ def from_cache(entry: Cached, freshness: str, *warnings: str) -> Outcome:
         data_age_ms=entry.age_ms,
         truncated=entry.truncated,
         warnings=(*entry.warnings, *warnings),
+        extra=entry.extra,
     )
 
 

@@ -48,6 +48,19 @@ class Tally:
         return Record(self.calls, self.errors)
 
 
+# No argument mends these, yet they say nothing of the tool: one caller could otherwise take it out of discovery.
+_ON_ONE_RESOURCE = (
+    "HTTP 403",
+    "HTTP 410",
+    "HTTP 415",
+    "HTTP 423",
+    "HTTP 424",
+    "HTTP 431",
+    "HTTP 451",
+    "PERMISSION_DENIED",
+)
+
+
 def tally_calls(connection: Connection, start: float, end: float, tool: str | None = None) -> dict[str, Tally]:
     """Counts what says something of the tool. A cache hit does not, nor a call that the target found at fault."""
     succeeded = calls.c.status == Status.SUCCEEDED
@@ -55,6 +68,9 @@ def tally_calls(connection: Connection, start: float, end: float, tool: str | No
     band = case((succeeded, case(*bands, else_=BANDS_MS[-1])), else_=0).label("band")
     reached = calls.c.target.is_not(None) | (calls.c.kind != "call")
     at_fault = func.coalesce(calls.c.result[("error", "next")].as_string(), "") != Next.FIX_ARGUMENTS
+    said = func.coalesce(calls.c.result[("error", "message")].as_string(), "")
+    for verdict in _ON_ONE_RESOURCE:
+        at_fault &= ~said.startswith(f"The target answered {verdict}", autoescape=True)
     conditions: list[Any] = [
         calls.c.id >= first_id_at(start),
         calls.c.id < first_id_at(end),

@@ -7,6 +7,8 @@ import pytest
 from activities.adapters.http.adapter import HttpAdapter
 from agent_reach import Result
 from agent_reach.prose import describe_result
+from app.cli.calls import show
+from app.mcp.results import of_result
 from tests.support.backend import Answer
 from tests.support.reach import tool
 from tests.support.wire import dispatch, wire_server
@@ -156,3 +158,26 @@ def test_the_next_page_holds_only_what_the_caller_may_send(reach, backend, own):
     pages = [reach.call(own)["next_page"]]
     pages += [reach.call(own, pages[0])["next_page"] for _ in links[1:]]
     assert pages == [{"page": 2}, {"page": 3}, None, None, None]
+
+
+def test_a_cached_result_keeps_them(reach, backend, crates):
+    name = crates(cache={"ttl_s": 600})
+    _, cached = reach.call(name), reach.call(name)
+    assert (cached["data_freshness"], beside(cached), len(backend.hits())) == ("cached", SHOWN, 1)
+
+
+def test_another_reader_sees_them_under_its_own_masks(reach, backend, crates):
+    name = crates({**MASKED, "if": '"admin" in caller.roles'})
+    backend.on("/crates", Answer(headers={"Link": f'<?phone={PHONE}&cursor=b>; rel="next"'}))
+    result = reach.call(name, {"phone": PHONE})
+    assert result["next_page"] == {"phone": PHONE, "cursor": "b"}
+    seen = reach.get(f"/v1/calls/{result['invocation_id']}", key=reach.admin_key).json()
+    assert beside(seen) == ({"link": '<?phone=139****4321&cursor=b>; rel="next"'}, None)
+
+
+def test_mcp_and_the_command_line_tell_of_the_next_page(capsys):
+    result = Result(invocation_id="i", status="succeeded", data={"a": 1}, headers=SHOWN[0], next_page=SHOWN[1])
+    direct = of_result(result, direct=True)
+    assert '{"cursor": "zq81x"}' in direct.content[0].text
+    show(result, as_json=False)
+    assert 'x-total-count: 3\nnext page: {"cursor": "zq81x"}' in capsys.readouterr().err
