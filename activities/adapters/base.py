@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from activities.adapters.common.files import CallFiles
+from agent_reach.files import File
 from core.base.variables import Variables
 from core.catalog.targets import Target
 from core.catalog.tools import Idempotency
@@ -38,6 +40,8 @@ class Dispatch:
     callback: Callback | None = None
     # The hash of the Python adapter that the call was admitted with.
     code: str | None = None
+    # None outside a call, where nothing can be stored.
+    files: CallFiles | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Reply:
     task: str | None = None
     # All that came with it, names in lower case. The gateway chooses which of them the caller sees.
     headers: dict[str, str] = field(default_factory=dict)
+    # What of it was stored.
+    files: tuple[File, ...] = ()
 
 
 class Adapter:

@@ -7,12 +7,14 @@ from urllib.parse import quote
 import structlog
 
 from activities.adapters.base import Callback, Dispatch, Reply
+from activities.adapters.common.files import CallFiles
 from agent_reach import AdapterFault, NeverSent, OutcomeUnknown
 from core.base.ids import span_id
 from core.base.variables import MissingVariable, Variables
 from core.base.vault import Vault
 from core.calls.lineage import TRACESTATE_KEY
 from core.catalog.targets import Leg
+from core.files.keeping import Files
 from core.messages.plan import Plan
 
 log = structlog.get_logger()
@@ -26,6 +28,7 @@ _PLAIN_IN_HEADERS = "!#$&'()*+,/:;=?@[]"
 class Dispatcher:
     vault: Vault
     public_url: str | None
+    files: Files
 
     def callback_token(self, call_id: str) -> str:
         return self.vault.digest("callback", call_id)
@@ -65,6 +68,7 @@ class Dispatcher:
             variables=variables,
             callback=callback,
             code=plan.route.code,
+            files=CallFiles(self.files, plan),
         )
 
 

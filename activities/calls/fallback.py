@@ -73,5 +73,5 @@ class Fallbacks:
             truncated=row.result.truncated,
             warnings=(f"{failure}; this is the result of {row.tool}.", *row.result.warnings),
             # Not its `next_page`, which holds arguments for the other tool.
-            extra={"fallback": row.tool, **row.result.model_dump(include={"attachments", "headers"})},
+            extra={"fallback": row.tool, **row.result.model_dump(include={"attachments", "files", "headers"})},
         )

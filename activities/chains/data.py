@@ -5,11 +5,13 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic_core import to_json
 from sqlalchemy import Connection
 from temporalio import activity
 
 from activities.results.outcomes import OutcomeBuilder
 from agent_reach import Next, Status
+from agent_reach.files import File
 from core.base.vault import Vault
 from core.calls import lifecycle
 from core.calls.states import CallStates
@@ -18,6 +20,7 @@ from core.chains.expressions import steps_in
 from core.chains.report import Run
 from core.chains.scope import Scope, Views
 from core.chains.withheld import Withheld
+from core.files.handles import ID
 from core.messages.chain import ChainEnd, Stop
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
@@ -108,7 +111,7 @@ class ChainData:
         too_large = await asyncio.to_thread(size_up_to, data, MAX_OUTPUT_BYTES) > MAX_OUTPUT_BYTES
         if too_large:
             data, warnings = None, [*warnings, f"The output has over {MAX_OUTPUT_BYTES} bytes. Read the steps instead."]
-        outcome = await self.outcomes.of_chain(plan, data)
+        outcome = await self.outcomes.of_chain(plan, data, await _files_in(data, run))
         if (
             not plan.shaping.masks
             and not outcome.truncated
@@ -120,6 +123,14 @@ class ChainData:
         cut = too_large or outcome.truncated or any(row.answer().truncated for _, row, _ in run.made())
         update = {"warnings": (*warnings, *outcome.warnings), "truncated": cut, "needs_human": bool(run.unknown())}
         return outcome.model_copy(update=update)
+
+
+async def _files_in(output: Any, run: Run) -> tuple[File, ...]:
+    """Those of the steps' files that the chain's output names."""
+    if not (made := [file for _, row, _ in run.made() for file in row.answer().stored_files]):
+        return ()
+    named = await asyncio.to_thread(lambda: set(ID.findall(to_json(output).decode())))
+    return tuple({file.file: file for file in made if file.file in named}.values())
 
 
 def _failure(run: Run, stop: Stop) -> Outcome:

@@ -11,12 +11,14 @@ from activities.adapters.base import Dispatch, Reply
 from activities.results.headers import chosen_headers, show_headers
 from activities.results.shaping import Shaper
 from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Refused, Status
+from agent_reach.files import File
 from core.base.vault import Vault
 from core.catalog.tools import Tool
 from core.chains.withheld import compare
 from core.messages.outcome import AttemptNote, Outcome
 from core.messages.plan import Plan
 from core.policy.cache import ResultCache
+from core.policy.masking import Masker, strike
 
 log = structlog.get_logger()
 
@@ -80,12 +82,16 @@ class OutcomeBuilder:
             warning = "The target's reply could not be read, and is withheld."
             return Outcome(status=Status.SUCCEEDED, truncated=True, warnings=(warning,), attempt=note)
 
-    async def of_chain(self, plan: Plan, output: Any) -> Outcome:
-        return await self._shape(plan, Reply(output), set(plan.call.hidden))
+    async def of_chain(self, plan: Plan, output: Any, files: tuple[File, ...] = ()) -> Outcome:
+        return await self._shape(plan, Reply(output, files=files), set(plan.call.hidden))
 
     async def _shape(self, plan: Plan, reply: Reply, secrets: set[str]) -> Outcome:
         shaped = await self._shaper.shape(reply.data, plan.shaping, arguments=plan.call.arguments, secrets=secrets)
         extra = {"untrimmed": shaped.untrimmed, "attachments": list(reply.attachments)}
+        if reply.files:
+            masker = Masker(plan.shaping.masks)
+            await asyncio.to_thread(masker.learn, plan.call.arguments)
+            extra["files"] = [masker.apply(strike(file.model_dump(), secrets)) for file in reply.files]
         sealed = None
         if plan.call.is_step and not plan.chain:
             cuts = {"cut": shaped.truncated, "cut_by_adapter": reply.truncated}
@@ -115,8 +121,8 @@ class OutcomeBuilder:
             outcome = outcome.model_copy(
                 update={"extra": outcome.extra | beside, "warnings": (*outcome.warnings, *shown.warnings)}
             )
-        # A cut result's pages belong to this call alone, and so does what was withheld for a step's hidden values.
-        its_own = outcome.overflow is not None or reply.attachments or (chosen and plan.call.hidden)
+        # Pages and files belong to this call alone, as does what was withheld for a step's hidden values.
+        its_own = outcome.overflow is not None or reply.attachments or reply.files or (chosen and plan.call.hidden)
         if plan.cache and plan.tool.cache and not its_own:
             await self._cache.put(
                 plan.tool.name,

@@ -5,6 +5,7 @@ import time
 from collections import deque
 
 from activities.adapters.base import Dispatch, Reply
+from activities.adapters.common.files import FILES_DOWN
 from agent_reach import AdapterFault
 from core.messages.plan import FALLBACK_SHARE, Plan
 
@@ -43,7 +44,7 @@ def is_our_fault(plan: Plan, dispatch: Dispatch, heard: Reply | AdapterFault, st
     elif heard.code in ("request_timeout", "budget_exceeded"):
         given_s, due_s = dispatch.timeout_s, _due_s(plan)
     else:
-        return heard.code == "busy"
+        return heard.code in ("busy", FILES_DOWN)
     return given_s - stalls.longest_s(within_s=given_s) < due_s * _FAIR_SHARE
 
 

@@ -75,7 +75,11 @@ def create_api(gateway: Gateway) -> FastAPI:
     console_parts = (SignIns(gateway.redis, vault, gateway.keys), Provider(settings, vault, gateway.oidc))
     api.state.gateway = gateway
     api.state.parts = {type(it): it for it in (gateway, *vars(gateway).values(), *console_parts)}
-    mount_mcp(api, settings, Handlers(gateway.live, gateway.tools, gateway.calls, gateway.chains))
+    mount_mcp(
+        api,
+        settings,
+        Handlers(gateway.live, gateway.tools, gateway.calls, gateway.chains, gateway.file_access, settings.public_url),
+    )
     mount_console(api)
     for module in ROUTERS:
         api.include_router(module.router)

@@ -269,6 +269,7 @@ Nothing has been published yet.: 尚未发布任何版本。
 "It breaks {tool}:": 对 {tool} 不兼容：
 Used by: 使用方
 There are {changes} changes, on {pages} pages.: 共 {changes} 处变更，分 {pages} 页显示。
+File: 文件
 Files: 文件
 Published by: 发布人
 Team: 团队

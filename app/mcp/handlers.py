@@ -15,9 +15,11 @@ from agent_reach import Status
 from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, results
 from app.mcp.address import lists_all, longest_wait_ms
+from app.mcp.files import add_files
 from app.mcp.listing import AS_THEY_ARE, own_name, page_of, renaming_of
 from app.services.calls import Calls
 from app.services.chains import Chains
+from app.services.files import FileAccess
 from app.services.tools import Tools
 from core.auth.identity import Caller
 from core.base.errors import InvalidArguments, InvalidRequest, ReachError, Unavailable, describe
@@ -68,7 +70,10 @@ class Asking:
 
 
 class Handlers:
-    def __init__(self, live: LiveCatalog, tools: Tools, calls: Calls, chains: Chains) -> None:
+    def __init__(
+        self, live: LiveCatalog, tools: Tools, calls: Calls, chains: Chains, files: FileAccess, public_url: str | None
+    ) -> None:
+        self._files, self._public_url = files, public_url
         self._live, self._tools, self._calls, self._chains = live, tools, calls, chains
         self._builtin = {
             builtin_tools.SEARCH: self._search,
@@ -91,9 +96,17 @@ class Handlers:
         return await page_of(catalog, allowed, params.cursor if params else None)
 
     async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
-        asking, arguments = _asking(context), params.arguments or {}
+        assert context.request
+        asking = _asking(context)
+        answer = await self._run(asking, params.name, params.arguments or {})
+        if described := results.files_of(answer):
+            base_url = self._public_url or str(context.request.base_url)
+            await add_files(answer, described, self._files, asking.caller, base_url)
+        return answer
+
+    async def _run(self, asking: Asking, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         try:
-            if handle := self._builtin.get(params.name):
+            if handle := self._builtin.get(tool):
                 # Models fill optional arguments with null or "", and send objects as text.
                 given = {
                     name: builtin_tools.unquoted(value) if name in ("arguments", "user", "steps") else value
@@ -101,7 +114,7 @@ class Handlers:
                     if value is not None and value != ""
                 }
                 return await handle(asking, given)
-            return await self._direct(asking, params.name, arguments)
+            return await self._direct(asking, tool, arguments)
         except ReachError as refusal:
             return results.of_refusal(refusal)
 

@@ -67,7 +67,13 @@ def of_chain(chain: ChainResult) -> types.CallToolResult:
     data = {"steps": steps, **{name: value for name, value in said.items() if value not in (None, [])}}
     facts = chain.model_dump(include={"chain_id", *Result.model_fields})
     facts["attachments"] = [block for step in chain.steps.values() for block in _attachments(step)]
+    if files := [file.model_dump() for step in chain.steps.values() for file in step.stored_files]:
+        facts["files"] = files
     return of_result(Result(invocation_id=chain.chain_id, data=data, **facts))
+
+
+def files_of(answer: types.CallToolResult) -> list[Any]:
+    return (answer.meta or {}).get(RESULT_META, {}).get("files") or []
 
 
 def of_refusal(refusal: ReachError, names: Renaming = AS_THEY_ARE) -> types.CallToolResult:

@@ -113,6 +113,7 @@ class Gateway:
             progress=self.progress,
             states=states,
             pins=self.pins,
+            files=self.files,
         )
         self.launcher = Launcher(infrastructure.temporal, infrastructure.task_queue, store, self.progress)
 
@@ -123,7 +124,7 @@ class Gateway:
         self._shaper = Shaper(vault.key_for("trimming"), self._embed)
         self._stalls = Stalls()
         outcomes = OutcomeBuilder(self._shaper, self.cache, vault)
-        dispatcher = Dispatcher(vault, settings.public_url)
+        dispatcher = Dispatcher(vault, settings.public_url, self.files)
         self.tasks = Tasks(store, states, self.adapters, dispatcher, outcomes)
         cancelling = Cancelling(store, states)
         self._sweep = Sweep(store, states, cancelling, self.progress, self.launcher)

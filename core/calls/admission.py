@@ -16,6 +16,7 @@ from core.base.vault import Vault
 from core.calls import lifecycle
 from core.calls.duplicates import Duplicates
 from core.calls.lineage import continue_task, find_task, refuse_loop
+from core.calls.named_files import named_files
 from core.calls.planning import Planner, check_size, draft_row
 from core.calls.plans import seal
 from core.calls.progress import Progress
@@ -28,6 +29,7 @@ from core.catalog.catalog import Catalog
 from core.catalog.chains import INLINE, Chain
 from core.catalog.live import LiveCatalog
 from core.chains.graph import check_submitted
+from core.files.keeping import Files, Owner, hold
 from core.messages.call import Call
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
@@ -77,6 +79,7 @@ class Admission:
     progress: Progress
     states: CallStates
     pins: Pins
+    files: Files
 
     async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
         """Raises the refusal, which is recorded too."""
@@ -176,6 +179,8 @@ class Admission:
         if repairs:
             plan = plan.model_copy(update={"warnings": (*repairs, *plan.warnings)})
         await check_size(catalog, plan)
+        if file_ids := named_files(catalog, plan):
+            await self.files.owned(Owner.of(plan.call.subject), file_ids)
         await self._charge(plan)
         try:
             found = await self.reads.look_up(plan, wait_ms)
@@ -183,7 +188,7 @@ class Admission:
                 await self.states.release_slots(plan)
                 entry = await self._answer(lifecycle.answered(row, found))
             else:
-                entry = await self._accept(found, row)
+                entry = await self._accept(found, row, file_ids)
         except AcceptanceUnknown:
             await self.states.release_slots(plan)
             raise
@@ -221,7 +226,7 @@ class Admission:
             return Entry(row)
         return Entry(await self.duplicates.earlier(row) or row, replayed=True)
 
-    async def _accept(self, plan: Plan, draft: CallRow) -> Entry:
+    async def _accept(self, plan: Plan, draft: CallRow, file_ids: frozenset[str]) -> Entry:
         sealed = seal(self.vault, plan)
         if len(sealed) > MAX_PLAN_BYTES:
             raise TooLarge(f"The arguments take more than {MAX_PLAN_BYTES} bytes.")
@@ -230,6 +235,8 @@ class Admission:
 
         def accept(connection: Connection) -> bool:
             inserted = lifecycle.accept(connection, row)
+            if inserted and file_ids:
+                hold(connection, file_ids, row.id)
             if inserted and plan.approval:
                 request_approval(connection, row, plan.approval.roles, plan.approval.people)
             return inserted

@@ -25,6 +25,7 @@ from core.chains.counting import check_counts, may_be_too_large
 from core.chains.expressions import is_literal
 from core.chains.graph import check_chain
 from core.chains.outline import Outline
+from core.files.handles import with_handles
 from core.messages.call import Call
 from core.messages.plan import Plan
 from core.messages.tool import PlannedTool
@@ -143,6 +144,7 @@ def _blaming(step: Step) -> Iterator[None]:
 
 
 def _check_literal(catalog: Catalog, subject: Subject, tool: Tool, arguments: dict[str, Any]) -> None:
+    arguments = with_handles(arguments, tool.file_arguments)
     sent = preset_values(tool, subject) | arguments
     check_arguments(tool, subject, arguments, sent)
     authorize(catalog, subject, tool, sent)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any
 
 from core.base.errors import InvalidArguments
+from core.calls.named_files import spelt_as_handles
 from core.catalog.catalog import Catalog
 from core.catalog.chains import Chain, Compensation, Step
 from core.catalog.repair import Repaired, Slip, Unquoted, may_need_repair, repair
@@ -30,9 +31,11 @@ def text_warnings(catalog: Catalog, name: str, arguments: dict[str, Any], inline
 
 
 async def repair_call(catalog: Catalog, call: Call) -> tuple[Call, tuple[str, ...]]:
-    """The very same call if there is nothing to repair, and the warning if there is."""
-    tool = catalog.tools.get(call.tool)
-    if tool is None or not may_need_repair(tool, call.arguments):
+    """With the warning, if there was something to repair."""
+    if (tool := catalog.tools.get(call.tool)) is None:
+        return call, ()
+    call = spelt_as_handles(tool, call)
+    if not may_need_repair(tool, call.arguments):
         return call, ()
     return await asyncio.to_thread(lambda: _with(call, repair(tool, call.arguments)))
 

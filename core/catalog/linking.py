@@ -19,6 +19,7 @@ from core.catalog.places import Findings, Place
 from core.catalog.problems import Problem, suggestion
 from core.catalog.targets import Leg, Route, Target
 from core.catalog.tools import Tool
+from core.files.handles import offering_handles
 
 Declarations = defaultdict[str, dict[str, Declared]]
 
@@ -62,6 +63,7 @@ class Linker:
         for name, tool in self.tools.items():
             if name in self.operations and not self.routes[name].python:
                 self._check_placeholders(tool)
+                self.tools[name] = tool = _taking_files(tool, self.operations[name])
             if deletes(tool):
                 self._check_destructive(name)
             if tool.action == "submit_task" and "budget_ms" not in tool.model_fields_set:
@@ -217,6 +219,16 @@ def _with_optional_arguments(operation: Operation, schema: Mapping[str, Any]) ->
         optional = properties.keys() - set(schema.get("required", ()))
         implied = {name: implied.get(name) for name in sorted(operation.placeholders() & optional)}
     return operation.model_copy(update={"defaults": implied | operation.defaults}) if implied else operation
+
+
+def _taking_files(tool: Tool, operations: list[Operation]) -> Tool:
+    taken = [operation.file_arguments() for operation in operations]
+    if not (places := frozenset.intersection(*taken) if taken else frozenset()):
+        return tool
+    update = {"file_arguments": places, "input_schema": offering_handles(tool.input_schema, places)}
+    if tool.presets:
+        update["presets"] = tool.presets.model_copy(update={"whole": _taking_files(tool.presets.whole, operations)})
+    return tool.model_copy(update=update)
 
 
 def _with_defaults(tool: Tool, operations: list[Operation]) -> Tool:

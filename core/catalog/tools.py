@@ -79,6 +79,9 @@ class Tool(Frozen):
     priority: float = Field(default=0, ge=-1, le=1, description="Decides between tools of like relevance.")
     fields_preserved: tuple[str, ...] = Field(default=(), description="Keep only these paths of the result.")
     reply_headers: tuple[str, ...] = Field(default=(), description="Further HTTP headers to show in the result.")
+    reply_as: Literal["auto", "file"] = Field(
+        default="auto", description="`file` makes the result a file even if it is text, neither masked nor trimmed."
+    )
     compress: Compression | None = Field(default=None, description="Shorten long text in the result.")
     max_result_bytes: int = Field(
         default=65_536, ge=512, le=524_288, description="A larger result is cut, and read on in pages."
@@ -95,6 +98,8 @@ class Tool(Frozen):
     # One for each way in which its legs differ, and none if nothing is known of the tool.
     acts: tuple[Act, ...] = Field(default=(Act(),), exclude=True)
     presets: Presets | None = Field(default=None, exclude=True)
+    # The arguments that take a file on every leg.
+    file_arguments: frozenset[str] = Field(default=frozenset(), exclude=True)
 
     @property
     def is_read(self) -> bool:

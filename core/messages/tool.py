@@ -37,6 +37,7 @@ class PlannedTool(Message):
     sla_p95_ms: int | None = None
     budget_ms: int = 30_000
     reply_headers: tuple[str, ...] = ()
+    reply_as: str = "auto"
     cache: PlannedCache | None = None
     invalidates: tuple[str, ...] = ()
     fallback: str | None = None

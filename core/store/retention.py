@@ -40,6 +40,7 @@ MAX_REBUILT_BYTES = 16 * 2**20
 DATA_REMOVED = "The data of this call was removed when its retention ended."
 _THINNED_TO = "retention_thinned_to"
 _SHORT_LIVED = ("key_digest", "join_digest", "routing", "fingerprint", "plan", "withheld")
+_OUTLAST_DATA = Result.model_fields.keys() - {"headers", "next_page"}
 _UNSETTLED = (*OPEN_STATUSES, Status.OUTCOME_UNKNOWN)
 
 # A place among the calls, in the order in which they ended. Resolving a call moves it to the end.
@@ -127,9 +128,7 @@ def emptied_results(connection: Connection, ids: Collection[str]) -> dict[str, R
     found = select(calls.c.id, calls.c.result).where(calls.c.id.in_(ids), calls.c.result.is_not(None))
     emptied = {"data": None, "truncated": True, "warnings": [DATA_REMOVED], "data_removed": True}
     return {
-        row.id: Result.model_validate(
-            {name: row.result[name] for name in Result.model_fields & row.result.keys()} | emptied
-        )
+        row.id: Result.model_validate({name: row.result[name] for name in _OUTLAST_DATA & row.result.keys()} | emptied)
         for row in connection.execute(found)
     }
 

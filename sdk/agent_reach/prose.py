@@ -39,8 +39,14 @@ def describe_result(result: Result) -> str:
         lines.append(f"There is a next page. For it, call the same tool with: {_text(result.next_page)}")
     if result.headers:
         lines.append(f"Headers: {_text(result.headers)}")
-    if result.data is not None:
-        lines.append(_text(result.data))
+    data = result.data
+    if files := result.stored_files:
+        named = ", ".join(f"{file.filename} as {_text(file.handle)}" for file in files)
+        lines.append(f"To send a file on, give it to a tool that takes one: {named}")
+        if isinstance(data, dict) and data.get("file") == files[0].file:
+            data = {name: value for name, value in data.items() if name != "base64"}
+    if data is not None:
+        lines.append(_text(data))
     return "\n".join(line.strip() for line in lines) or "Done."
 
 

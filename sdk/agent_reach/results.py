@@ -1,9 +1,12 @@
 """What the gateway answers to a call. Unknown statuses, codes and fields are kept, so old clients read new gateways."""
 
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from agent_reach.files import File
 
 
 class Status(StrEnum):
@@ -63,6 +66,15 @@ class Result(BaseModel):
     next_page: dict[str, Any] | None = Field(
         default=None, description="All the arguments with which the same tool gives the next page."
     )
+
+    @property
+    def stored_files(self) -> list[File]:
+        """Its `files`, but for any that a mask has made unusable."""
+        found = []
+        for described in (self.model_extra or {}).get("files") or ():
+            with suppress(ValidationError):
+                found.append(File.model_validate(described))
+        return found
 
     @property
     def ok(self) -> bool:

@@ -13,6 +13,7 @@ from activities.adapters.common.credentials import Credentials, TlsFiles
 from activities.adapters.http.advice import advised
 from activities.adapters.http.pool import POOL_SIZE, Address, Origin, Pools, Request, parse_address
 from activities.adapters.http.reply import Answer, head_of, read_answer
+from activities.adapters.http.transfers import Upload, receive
 from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.errors import InvalidArguments
 from core.base.variables import MissingVariable, Variables
@@ -41,8 +42,10 @@ class HttpAdapter(Adapter):
         target, variables = dispatch.target, dispatch.variables
         send_by = time.monotonic() + dispatch.timeout_s * SHARE_BEFORE_SENDING
         operation = HttpOperation.model_validate(dispatch.operation)
+        places = operation.file_arguments()
+        outgoing = await dispatch.files.outgoing(places) if places and dispatch.files else None
         try:
-            wire = operation.wire(dispatch.call.arguments, variables)
+            wire = operation.wire(outgoing.arguments if outgoing else dispatch.call.arguments, variables)
         except InvalidArguments as error:
             raise NeverSent(error.message, code=error.code, transient=False) from None
         address = parse_address(variables.text(target.url)).extended(wire.path, wire.query)
@@ -59,12 +62,13 @@ class HttpAdapter(Adapter):
             fixed = [headers.pop(name) for name in list(headers) if name.lower() == "cookie"]
             headers["Cookie"] = "; ".join([*fixed, *wire.cookies])
         tls = await self._credentials.ssl_context(target, variables) if address.origin.scheme == "https" else None
-        request = Request(operation.method, address, headers, wire.body.content if wire.body else None, tls)
+        content = wire.body and (Upload(wire.body, outgoing) if outgoing else wire.body.content)
+        request = Request(operation.method, address, headers, content, tls)
 
         connect_timeout_s = min(dispatch.connect_timeout_s, send_by - time.monotonic())
         if connect_timeout_s <= 0:
             raise NeverSent("There was no time left to connect to the target.", code="connect_timeout")
-        answer = await self._exchange(target, request, connect_timeout_s)
+        answer = await self._exchange(dispatch, request, connect_timeout_s)
         if answer.status in _REDIRECTS:
             if dispatch.idempotency != "query_safe":
                 return await self._redirected_write(dispatch, request, answer, send_by)
@@ -112,11 +116,14 @@ class HttpAdapter(Adapter):
         variables.secrets.add(address.login)
         return {"Authorization": f"Basic {address.login}", **headers}
 
-    async def _exchange(self, target: Target, request: Request, connect_timeout_s: float) -> Answer:
+    async def _exchange(self, dispatch: Dispatch, request: Request, connect_timeout_s: float) -> Answer:
+        target = dispatch.target
         size = max(POOL_SIZE, target.max_concurrency)
         head = None
         try:
             async with self._pools.exchange(target.name, request, connect_timeout_s, size) as response:
+                if response.status < 300 and dispatch.files:
+                    return await receive(response, dispatch, dispatch.files, request)
                 if response.status < 300:
                     return await read_answer(response, MAX_REPLY_BYTES)
                 head = head_of(response)
@@ -130,7 +137,7 @@ class HttpAdapter(Adapter):
     async def _follow(self, dispatch: Dispatch, request: Request, answer: Answer) -> Answer:
         for _ in range(MAX_REDIRECTS):
             request = await self._next_request(dispatch, request, answer)
-            answer = await self._exchange(dispatch.target, request, dispatch.connect_timeout_s)
+            answer = await self._exchange(dispatch, request, dispatch.connect_timeout_s)
             if answer.status not in _REDIRECTS:
                 return answer
         raise Refused(f"The target redirected the call more than {MAX_REDIRECTS} times.", next=Next.ASK_HUMAN)

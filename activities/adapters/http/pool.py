@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
 
 import httpcore
@@ -75,12 +75,17 @@ def basic(user: str, password: str) -> str:
     return b64encode(f"{user}:{password}".encode()).decode()
 
 
+class Stream(Protocol):
+    def __len__(self) -> int: ...
+    def __aiter__(self) -> AsyncIterator[bytes]: ...
+
+
 class Request(NamedTuple):
     method: str
     address: Address
     # Names are matched in any case, and the last one wins.
     headers: Mapping[str, str]
-    content: bytes | None = None
+    content: bytes | Stream | None = None
     tls: ssl.SSLContext | None = None
 
 

@@ -1,9 +1,11 @@
 """Reads an HTTP reply within a size limit, and turns its body into plain JSON values."""
 
 import base64
+import codecs
 import re
 import time
 import zlib
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -12,13 +14,29 @@ from typing import Any
 import httpcore
 from pydantic_core import from_json
 
-from activities.adapters.base import Reply
+from activities.adapters.base import MAX_REPLY_BYTES, Reply
 from core.catalog.kinds.http_styles import is_json_type
 
 MAX_RETRY_AFTER_MS = 86_400_000
 
 _CHARSET = re.compile(r'charset="?([\w.:-]+)', re.IGNORECASE)
-_TEXTUAL = re.compile(r"^text/|json|xml|yaml|javascript|urlencoded|charset=", re.IGNORECASE)
+_TEXTUAL = re.compile(
+    r"text/.*|.*[/+.-](json|jsonl|ndjson|jsonlines|json-seq|xml|yaml|toml|csv|javascript|ecmascript|urlencoded|graphql|sql)"
+    r"|application/x-amz-json-.*"
+)
+# A small compressed chunk may hold a great deal, so it is inflated this much at a time.
+_SLICE_BYTES = 256 * 1024
+_UNDECODABLE = "The target's reply could not be decompressed."
+_MISLABELLED = "The target called its reply JSON, but it is not; this is its text."
+_NOT_CLEAN = "The reply is not valid in its character set, so some characters became U+FFFD."
+_TOO_LONG = (
+    f"The reply broke off, or has over {MAX_REPLY_BYTES >> 20} MiB, so only its start was read. Ask for less; "
+    "or an engineer can give the tool `reply_as: file`, which keeps all of it."
+)
+
+
+class Undecodable(Exception):
+    """The compression was damaged, ended early, or is one that was not asked for."""
 
 
 @dataclass(frozen=True)
@@ -30,23 +48,41 @@ class Answer:
     truncated: bool = False
     # The compression was damaged, or one that was not asked for.
     undecodable: bool = False
+    # Instead of `content`, what has been made of it.
+    read: Reply | None = None
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 
     def reply(self) -> Reply:
+        if self.read:
+            return self.read
         if self.undecodable:
-            return Reply(None, warnings=("The target's reply could not be decompressed.",))
-        content_type = self.headers.get("content-type", "")
-        text = self._text(content_type)
-        if text is None:
-            data = {"content_type": content_type, "size": len(self.content)}
-            return Reply({**data, "base64": base64.b64encode(self.content).decode()}, self.truncated)
+            return Reply(None, truncated=True, warnings=(_UNDECODABLE,))
+        if is_text_type(self.media_type) or is_utf8(self.content, whole=not self.truncated):
+            return self.text_reply(lossy=True) or Reply(None)
+        data = {"content_type": self.headers.get("content-type", ""), "size": len(self.content)}
+        return Reply({**data, "base64": base64.b64encode(self.content).decode()}, self.truncated)
+
+    def text_reply(self, *, lossy: bool) -> Reply | None:
+        """None if it does not decode cleanly, unless that is allowed."""
+        warnings = [_TOO_LONG] if self.truncated else []
+        try:
+            text = self._text("strict")
+        except ValueError:
+            if not lossy:
+                return None
+            text, warnings = self._text("replace"), [*warnings, _NOT_CLEAN]
         if not text or text.isspace():
-            return Reply(None, self.truncated)
+            return Reply(None, self.truncated, tuple(warnings))
+        called_json = is_json_type(self.media_type)
         # JSON under the wrong type is common, and trimming needs its fields.
-        if is_json_type(content_type) or text.lstrip().startswith(("{", "[")):
+        if called_json or text.lstrip().startswith(("{", "[")):
             with suppress(ValueError):
-                return Reply(from_json(text, allow_inf_nan=False, allow_partial=self.truncated), self.truncated)
-        mislabelled = ("The target called its reply JSON, but it is not; this is its text.",)
-        return Reply(text, self.truncated, mislabelled if is_json_type(content_type) else ())
+                data = from_json(text, allow_inf_nan=False, allow_partial=self.truncated and "trailing-strings")
+                return Reply(data, self.truncated, tuple(warnings))
+        return Reply(text, self.truncated, (*warnings, _MISLABELLED) if called_json else tuple(warnings))
 
     def detail(self) -> Any:
         return self.reply().data
@@ -59,16 +95,29 @@ class Answer:
             return None
         return round(min(max(seconds * 1000, 0), MAX_RETRY_AFTER_MS))
 
-    def _text(self, content_type: str) -> str | None:
-        """None for binary content."""
-        if charset := _CHARSET.search(content_type):
+    def _text(self, errors: str) -> str:
+        charset = "utf-8"
+        if named := _CHARSET.search(self.headers.get("content-type", "")):
+            # Some of Python's codecs are no character sets, or have no place for errors.
             with suppress(LookupError, ValueError):
-                return self.content.decode(charset[1], errors="replace").removeprefix("\ufeff")
-        if _TEXTUAL.search(content_type):
-            return self.content.decode("utf-8-sig", errors="replace")
-        with suppress(UnicodeDecodeError):
-            return None if b"\0" in self.content else self.content.decode("utf-8-sig")
-        return None
+                b"a".decode(named[1], "replace")
+                charset = named[1]
+        if self.truncated and errors == "strict":
+            # The cut may have split a character.
+            return codecs.getincrementaldecoder(charset)().decode(self.content).removeprefix("\ufeff")
+        return self.content.decode(charset, errors).removeprefix("\ufeff")
+
+
+def is_text_type(media_type: str) -> bool:
+    return _TEXTUAL.fullmatch(media_type) is not None
+
+
+def is_utf8(content: bytes | bytearray, *, whole: bool) -> bool:
+    try:
+        codecs.utf_8_decode(content, "strict", whole)
+    except UnicodeDecodeError:
+        return False
+    return b"\0" not in content
 
 
 def head_of(response: httpcore.Response) -> Answer:
@@ -79,24 +128,56 @@ def head_of(response: httpcore.Response) -> Answer:
     return Answer(response.status, headers)
 
 
+class Content:
+    """A reply's body, decompressed. Its start can be held and looked at before the rest is streamed."""
+
+    def __init__(self, response: httpcore.Response, head: Answer) -> None:
+        self.held = bytearray()
+        self.is_compressed = head.headers.get("content-encoding", "").lower() not in ("", "identity", "utf-8")
+        self._ended_early = False
+        self._chunks = self._inflated(response) if self.is_compressed else response.aiter_stream()
+
+    async def read_past(self, size: int) -> None:
+        while len(self.held) <= size and (chunk := await anext(self._chunks, None)) is not None:
+            self.held += chunk
+
+    def answer(self, head: Answer, limit: int) -> Answer:
+        truncated = len(self.held) > limit or self._ended_early
+        return Answer(head.status, head.headers, bytes(memoryview(self.held)[:limit]), truncated)
+
+    async def all(self) -> AsyncIterator[bytes]:
+        for start in range(0, len(self.held), _SLICE_BYTES):
+            yield bytes(self.held[start : start + _SLICE_BYTES])
+        self.held = bytearray()
+        async for chunk in self._chunks:
+            yield chunk
+        if self._ended_early:
+            raise Undecodable
+
+    async def _inflated(self, response: httpcore.Response) -> AsyncIterator[bytes]:
+        inflater = None
+        async for chunk in response.aiter_stream():
+            # A full slice may leave more in the inflater, although it has taken all of the chunk.
+            more = bool(chunk)
+            while more:
+                if inflater is None or inflater.eof:
+                    # This window size takes both the gzip and the zlib wrapper.
+                    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
+                try:
+                    inflated = inflater.decompress(chunk, _SLICE_BYTES)
+                except zlib.error:
+                    raise Undecodable from None
+                chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                more = bool(chunk) or (len(inflated) == _SLICE_BYTES and not inflater.eof)
+                yield inflated
+        self._ended_early = inflater is not None and not inflater.eof
+
+
 async def read_answer(response: httpcore.Response, limit: int) -> Answer:
     """Stops at `limit` bytes, counted after decompression."""
-    status, headers = response.status, head_of(response).headers
-    encoding = headers.get("content-encoding", "").lower()
-    # This window size takes both the gzip and the zlib wrapper.
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding not in ("", "identity", "utf-8") else None
-    content = bytearray()
-    async for chunk in response.aiter_stream():
-        while inflater and chunk and len(content) <= limit:
-            if inflater.eof:
-                inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-            try:
-                content += inflater.decompress(chunk, limit + 1 - len(content))
-            except zlib.error:
-                return Answer(status, headers, undecodable=True)
-            chunk = inflater.unused_data
-        content += b"" if inflater else chunk
-        if len(content) > limit:
-            del content[limit:]
-            return Answer(status, headers, bytes(content), truncated=True)
-    return Answer(status, headers, bytes(content), truncated=bool(content and inflater and not inflater.eof))
+    content = Content(response, head := head_of(response))
+    try:
+        await content.read_past(limit)
+    except Undecodable:
+        return Answer(head.status, head.headers, undecodable=True)
+    return content.answer(head, limit)

@@ -12,14 +12,15 @@ from urllib.parse import unquote
 import httpcore
 
 from activities.adapters.base import MAX_REPLY_BYTES, Dispatch, Reply
+from activities.adapters.common.files import CallFiles, Outgoing, not_kept
+from activities.adapters.http.pool import Request
 from activities.adapters.http.reply import Answer, Content, Undecodable, head_of, is_text_type, is_utf8
-from activities.calls.files import CallFiles, Outgoing, not_kept
-from activities.results.shaping import INLINE_BYTES
 from core.base.errors import ReachError
 from core.catalog.kinds.http_bodies import Body
 from core.files.names import OCTETS
 
-_SLICE_BYTES = 256 * 1024
+# Up to this size, parsing costs less than a trip to a thread.
+_INLINE_BYTES = 65_536
 _OPENS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 
 
@@ -43,22 +44,23 @@ class Upload:
         yield self.body.content[done:]
 
 
-async def receive(response: httpcore.Response, dispatch: Dispatch, files: CallFiles, path: str) -> Answer:
+async def receive(response: httpcore.Response, dispatch: Dispatch, files: CallFiles, request: Request) -> Answer:
     """A successful reply, as text if it is text, and otherwise as a file."""
-    head, content = head_of(response), Content(response)
+    content = Content(response, head := head_of(response))
     try:
         await content.read_past(0)
-        if not content.held and not (files.wants_file or "content-disposition" in head.headers):
+        is_download = files.wants_file or "content-disposition" in head.headers
+        if not content.held and not (is_download and head.status == 200 and request.method != "HEAD"):
             return head
         if not files.wants_file and _may_be_text(head, content.held, files):
             await content.read_past(MAX_REPLY_BYTES)
-            if len(content.held) <= INLINE_BYTES:
+            if len(content.held) <= _INLINE_BYTES:
                 reply = _as_text(head, content, files)
             else:
                 reply = await asyncio.to_thread(_as_text, head, content, files)
             if reply:
                 return replace(head, read=reply)
-        return replace(head, read=await _as_file(head, content, dispatch, files, path))
+        return replace(head, read=await _as_file(head, content, dispatch, files, request.address.path))
     except Undecodable:
         return replace(head, undecodable=True)
 
@@ -83,7 +85,7 @@ async def _as_file(head: Answer, content: Content, dispatch: Dispatch, files: Ca
 
     async def chunks() -> AsyncIterator[bytes]:
         nonlocal size
-        async for chunk in content.all(_SLICE_BYTES):
+        async for chunk in content.all():
             size += len(chunk)
             if files.fits_inline(size):
                 start.extend(chunk)
@@ -99,7 +101,10 @@ async def _as_file(head: Answer, content: Content, dispatch: Dispatch, files: Ca
             size=int(length) if length.isdecimal() and not content.is_compressed else None,
         )
     except ReachError as error:
-        return not_kept(error, is_read=dispatch.idempotency == "query_safe")
+        if dispatch.idempotency == "query_safe":
+            raise not_kept(error) from None
+        # The target did the work, whatever became of its reply.
+        return Reply(None, truncated=True, warnings=(not_kept(error).message,))
     inline = {"base64": base64.b64encode(start).decode()} if files.fits_inline(size) else {}
     return Reply(file.model_dump() | inline, files=(file,))
 

@@ -13,7 +13,7 @@ from activities.adapters.http.pool import Pools
 from activities.adapters.http.refusals import doubting_refusals
 from activities.adapters.mcp.http import HttpLink
 from activities.adapters.mcp.link import Link
-from activities.adapters.mcp.results import reply_of
+from activities.adapters.mcp.results import reply_with_files
 from activities.adapters.mcp.server import Server
 from activities.adapters.mcp.stdio import StdioLink
 from agent_reach import NeverSent
@@ -58,7 +58,7 @@ class McpAdapter(Adapter):
                 headers=dispatch.headers | mirrored,
                 variables=dispatch.variables,
             )
-            return reply_of(result)
+            return await reply_with_files(result, dispatch)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         server = self.server(target)

@@ -1,23 +1,64 @@
 """From an MCP tool's result to plain data, which is masked and trimmed, and binary content, which cannot be."""
 
+import asyncio
 import base64
 import re
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 from pydantic_core import from_json
 
-from activities.adapters.base import Reply
+from activities.adapters.base import Dispatch, Reply
+from activities.adapters.common.files import not_kept
 from activities.adapters.mcp.link import Message
 from agent_reach import Next, Refused
+from agent_reach.files import File
+from core.base.errors import InvalidRequest, ReachError
 
 # Where `data` keeps blocks that are neither the result itself nor binary.
 BLOCKS = "_content"
 MAX_ATTACHMENT_BYTES = 4 * 1024 * 1024
+MAX_FILES = 100
 _TEXTUAL = re.compile(r"^text/|[/+](json|xml|yaml)\b", re.IGNORECASE)
 
 
-def reply_of(result: Message) -> Reply:
+async def reply_with_files(result: Message, dispatch: Dispatch) -> Reply:
+    """Its binary content is also stored, so that a later call can send it on."""
+    kept: dict[str, File] = {}
+    content, files, warnings = result.get("content"), dispatch.files, []
+    blocks = [it for it in content if isinstance(it, dict) and _bytes_of(it)] if isinstance(content, list) else []
+    if not blocks or not files or result.get("isError"):
+        return reply_of(result)
+    for block in blocks[:MAX_FILES]:
+        encoded, about = _bytes_of(block), _resource(block) or block
+        media_type = str(about.get("mimeType", ""))
+        if encoded not in kept and (files.wants_file or not (_resource(block) and _TEXTUAL.search(media_type))):
+            name = unquote(str(about.get("uri", "")).rpartition("/")[2])
+            try:
+                chunks = _decoded(encoded)
+                kept[encoded] = await files.keep(
+                    chunks, dispatch.variables.secrets, filename=name, content_type=media_type
+                )
+            except ReachError as error:
+                warnings.append(not_kept(error).message)
+    reply = await asyncio.to_thread(reply_of, result, kept)
+    if kept and (files.wants_file or (reply.data is None and len(kept) == 1)):
+        reply = replace(reply, data=next(iter(kept.values())).model_dump())
+    return replace(reply, files=tuple(kept.values()), warnings=(*reply.warnings, *dict.fromkeys(warnings)))
+
+
+async def _decoded(encoded: str) -> AsyncIterator[bytes]:
+    try:
+        yield await asyncio.to_thread(base64.b64decode, encoded)
+    except ValueError:
+        raise InvalidRequest("It is not valid base64.") from None
+
+
+def reply_of(result: Message, files: Mapping[str, File] | None = None) -> Reply:
+    """`files` are by their base64."""
     if result.get("resultType") not in (None, "complete"):
         raise Refused("The tool asks for further input, which the gateway cannot give.", next=Next.ASK_HUMAN)
     content = result.get("content")
@@ -26,16 +67,18 @@ def reply_of(result: Message) -> Reply:
     blocks = [block for block in blocks if not _bytes_of(block)]
     structured = result.get("structuredContent")
     if binary:
-        structured = _without(structured, {_bytes_of(block) for block in binary})
+        structured = _without(structured, {encoded: (files or {}).get(encoded) for encoded in map(_bytes_of, binary)})
     data = _data(blocks, structured)
     if result.get("isError"):
         raise Refused("The tool reported an error.", detail=data)
-    kept, room = [], MAX_ATTACHMENT_BYTES
+    kept, room, lost = [], MAX_ATTACHMENT_BYTES, 0
     for block in binary:
         if (size := len(_bytes_of(block))) <= room:
             kept.append(_bare(block))
             room -= size
-    if lost := len(binary) - len(kept):
+        elif _bytes_of(block) not in (files or ()):
+            lost += 1
+    if lost:
         warning = f"{lost} of the result's attachments are left out: they may take {MAX_ATTACHMENT_BYTES >> 20} MiB."
         return Reply(data, truncated=True, warnings=(warning,), attachments=tuple(kept))
     return Reply(data, attachments=tuple(kept))
@@ -103,9 +146,12 @@ def _bare(block: Message) -> Message:
     return {"type": block["type"], "mimeType": str(block.get("mimeType")), "data": block["data"]}
 
 
-def _without(value: Any, encoded: set[str]) -> Any:
+def _without(value: Any, encoded: Mapping[str, File | None]) -> Any:
+    """Never a word in place of the bytes, which a chain would upload as the file."""
     if isinstance(value, dict):
         return {key: _without(item, encoded) for key, item in value.items()}
     if isinstance(value, list):
         return [_without(item, encoded) for item in value]
-    return "[attached]" if isinstance(value, str) and value in encoded else value
+    if isinstance(value, str) and value in encoded:
+        return file.model_dump() if (file := encoded[value]) else None
+    return value

@@ -28,6 +28,10 @@ class Operation(Frozen):
         """The arguments that it cannot do without."""
         return frozenset()
 
+    def file_arguments(self) -> frozenset[str]:
+        """The arguments that may be handles of stored files, whose bytes its adapter then sends."""
+        return frozenset()
+
     def check_arguments(self, arguments: Mapping[str, Any]) -> None:
         """Raise `InvalidArguments` for what could not be sent faithfully. Runs before quota and approval."""
 

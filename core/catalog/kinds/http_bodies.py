@@ -1,7 +1,5 @@
 """Request bodies: JSON, form, multipart and raw."""
 
-from core.files.handles import KEY, is_handle
-from core.files.names import OCTETS
 import base64
 import mimetypes
 import secrets
@@ -10,6 +8,8 @@ from typing import Any, NamedTuple
 
 from core.base.errors import InvalidArguments
 from core.catalog.kinds.http_styles import Parameter, is_json_type, pairs, text_of, to_json
+from core.files.handles import KEY, is_handle
+from core.files.names import OCTETS
 
 _IN_QUOTES = str.maketrans({'"': "%22", "\r": "%0D", "\n": "%0A", "\\": "%5C"})
 

@@ -98,14 +98,11 @@ class CallFiles:
         )
 
 
-def not_kept(error: ReachError, *, is_read: bool) -> Reply:
-    """A read has then failed. A write has not: its target did the work, whatever became of the reply."""
+def not_kept(error: ReachError) -> Refused:
     message = f"The target answered with a file that could not be kept. {error.message}"
-    if not is_read:
-        return Reply(None, truncated=True, warnings=(message,))
     if isinstance(error, Unavailable):
-        raise Refused(message, code=FILES_DOWN, transient=True, retry_after_ms=error.retry_after_ms)
-    raise Refused(message, code=error.code, next=Next.ASK_HUMAN)
+        return Refused(message, code=FILES_DOWN, transient=True, retry_after_ms=error.retry_after_ms)
+    return Refused(message, code=error.code, next=Next.ASK_HUMAN)
 
 
 async def _without(secrets: Collection[str], chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:

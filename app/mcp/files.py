@@ -1,0 +1,57 @@
+"""A result's files as content blocks: an image as an image, and any other as a link."""
+
+import asyncio
+import base64
+import hashlib
+from contextlib import suppress
+from typing import Any
+
+import mcp_types as types
+
+from agent_reach.files import File
+from app.services.files import FileAccess
+from core.auth.identity import Caller
+from core.base.errors import ReachError
+
+# What models take as an image, and the most of it that they take in one answer.
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+MAX_IMAGE_BYTES = 3_750_000
+MAX_BLOCKS = 20
+
+
+async def add_files(
+    answer: types.CallToolResult, described: list[Any], files: FileAccess, caller: Caller, base_url: str
+) -> None:
+    room, present = MAX_IMAGE_BYTES, await asyncio.to_thread(_digests_of, answer.content)
+    for about in described[:MAX_BLOCKS]:
+        # It may have been deleted, be masked, or be another's, whose result an admin reads.
+        with suppress(ReachError):
+            file, content = await files.fetch(caller, None, str(about.get("file")))
+            media_type = file.content_type.partition(";")[0].strip().lower()
+            if file.sha256 in present:
+                continue
+            if media_type in _IMAGES and file.size <= room:
+                room -= file.size
+                encoded = await asyncio.to_thread(_encoded, [part async for part in content])
+                answer.content.append(types.ImageContent(data=encoded, mime_type=media_type))
+            else:
+                answer.content.append(_link(file, base_url))
+
+
+def _digests_of(blocks: list[types.ContentBlock]) -> set[str]:
+    """Of what an MCP server attached, which is in the answer as the server gave it."""
+    digests = set()
+    for block in blocks:
+        encoded = getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
+        with suppress(ValueError):
+            digests |= {hashlib.sha256(base64.b64decode(encoded)).hexdigest()} if encoded else set()
+    return digests
+
+
+def _encoded(parts: list[bytes]) -> str:
+    return base64.b64encode(b"".join(parts)).decode()
+
+
+def _link(file: File, base_url: str) -> types.ResourceLink:
+    uri = f"{base_url.rstrip('/')}/v1/files/{file.file}"
+    return types.ResourceLink(uri=uri, name=file.filename, mime_type=file.content_type, size=file.size)
