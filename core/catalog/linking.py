@@ -225,7 +225,7 @@ def _taking_files(tool: Tool, operations: list[Operation]) -> Tool:
     taken = [operation.file_arguments() for operation in operations]
     if not (places := frozenset.intersection(*taken) if taken else frozenset()):
         return tool
-    update = {"file_arguments": places, "input_schema": offering_handles(tool.input_schema, places)}
+    update: dict[str, Any] = {"file_arguments": places, "input_schema": offering_handles(tool.input_schema, places)}
     if tool.presets:
         update["presets"] = tool.presets.model_copy(update={"whole": _taking_files(tool.presets.whole, operations)})
     return tool.model_copy(update=update)

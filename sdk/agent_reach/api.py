@@ -4,10 +4,14 @@ import hashlib
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
+from urllib.parse import quote
 from uuid import uuid4
 
 from agent_reach.errors import GatewayError, Unavailable
+from agent_reach.files import File
 from agent_reach.flows import Connection, Flow, given, operation, segment
 from agent_reach.prose import CHECK_AGAIN, UNFINISHED, describe_error, describe_result
 from agent_reach.records import ChainResult, Page, TextPage
@@ -171,6 +175,31 @@ class Api(Connection):
         return self._send("GET", f"/v1/chains/{segment(chain_id)}/topology", params={"format": format})
 
     @operation
+    def upload(
+        self,
+        content: bytes | PathLike[str],
+        *,
+        filename: str | None = None,
+        content_type: str | None = None,
+        user_id: str | None = None,
+    ) -> Flow[File]:
+        """Store bytes, or the file at a path. Its `handle` is then an argument. The type follows from the name."""
+        if isinstance(content, PathLike):
+            filename, content = filename or Path(content).name, Path(content).read_bytes()
+        headers = given({"Content-Type": content_type}) | _as_user(user_id)
+        params = {"filename": filename}
+        answer = yield from self._send("POST", "/v1/files", content=content, params=params, headers=headers, safe=True)
+        return File.model_validate(answer)
+
+    @operation
+    def download(self, file: str, *, user_id: str | None = None) -> Flow[bytes]:
+        return self._send("GET", f"/v1/files/{segment(file)}", headers=_as_user(user_id), raw=True)
+
+    @operation
+    def delete_file(self, file: str, *, user_id: str | None = None) -> Flow[None]:
+        return self._send("DELETE", f"/v1/files/{segment(file)}", headers=_as_user(user_id))
+
+    @operation
     def session(self, session_id: str) -> Flow[dict[str, Any]]:
         """The session's requests, what each was offered, and its calls."""
         return self._send("GET", f"/v1/sessions/{segment(session_id)}")
@@ -273,6 +302,10 @@ class Api(Connection):
             if outcome.status not in through or time.monotonic() >= deadline:
                 return outcome
             yield max(0.0, min(asked_at + MIN_POLL_S, deadline) - time.monotonic())
+
+
+def _as_user(user_id: str | None) -> dict[str, str]:
+    return {} if user_id is None else {"X-User-Id": quote(user_id)}
 
 
 def _deadline(wait_ms: int) -> float:

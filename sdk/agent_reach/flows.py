@@ -67,11 +67,13 @@ class Connection:
         path: str,
         *,
         json: Any = None,
+        content: bytes | None = None,
         params: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
         idempotency_key: str | None = None,
         safe: bool = False,
         wait_ms: int = 0,
+        raw: bool = False,
     ) -> Flow[Any]:
         """Send until there is an answer. What may have been accepted is resent only if that cannot do it twice."""
         all_headers = httpx.Headers(self._headers, encoding="utf-8")
@@ -86,7 +88,7 @@ class Connection:
             f"{self.base_url}/{path.lstrip('/')}",
             params=given(params or {}) or None,
             headers=all_headers,
-            content=None if json is None else to_json(json),
+            content=content if json is None else to_json(json),
             extensions={"timeout": timeout.as_dict()},
         )
         repeatable = safe or request.method in ("GET", "HEAD") or bool(idempotency_key)
@@ -94,7 +96,7 @@ class Connection:
         while True:
             answer = yield request
             try:
-                return _read(request, answer)
+                return _read(request, answer, raw)
             except GatewayError as error:
                 error.maybe_accepted = maybe_accepted = maybe_accepted or error.maybe_accepted
                 error.idempotency_key = idempotency_key
@@ -105,11 +107,13 @@ class Connection:
             yield pause_s
 
 
-def _read(request: httpx.Request, answer: httpx.Response | httpx.RequestError) -> Any:
+def _read(request: httpx.Request, answer: httpx.Response | httpx.RequestError, raw: bool) -> Any:
     if isinstance(answer, httpx.RequestError):
         raise from_failure(request, answer)
     if not answer.is_success:
         raise from_response(answer)
+    if raw:
+        return answer.content
     if not answer.content:
         return None
     if not answer.headers.get("Content-Type", "").startswith("application/json"):

@@ -1,6 +1,7 @@
 """Files on their way to a target."""
 
 import json
+from contextlib import closing
 
 import pytest
 
@@ -122,7 +123,7 @@ def test_an_approver_opens_the_file_that_a_call_will_send_and_it_cannot_be_delet
     (listed,) = reach.get(f"/v1/approvals/{call['invocation_id']}", key=approver).json()["files"]
     assert (listed["file"], listed["sha256"]) == (file, sha256(PDF))
     assert fetch(reach, file, key=approver).content == PDF
-    with Person(reach, approver) as person:
+    with closing(Person(reach, approver)) as person:
         page = person.get(f"approvals/{call['invocation_id']}").text
         assert f'href="/console/files/{file}"' in page and "&lt;b&gt;lease.pdf" in page
         assert person.get(f"files/{file}").content == PDF
