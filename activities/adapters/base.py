@@ -8,6 +8,7 @@ from agent_reach.files import File
 from core.base.variables import Variables
 from core.catalog.targets import Target
 from core.catalog.tools import Idempotency
+from core.connections.login import Login
 from core.messages.call import Call
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
@@ -42,6 +43,8 @@ class Dispatch:
     code: str | None = None
     # None outside a call, where nothing can be stored.
     files: CallFiles | None = None
+    # For a target with `user_auth`, in place of its own credential.
+    login: Login | None = None
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Caller(Message):
     key_id: str | None = None
     # Attributes of the person, from a verified JWT.
     claims: dict[str, Any] = {}
+    # From `X-User-Id`: the one user for whom this request acts, and whose things alone it may reach.
+    bound_user: str | None = None
 
     @property
     def is_admin(self) -> bool:
@@ -41,3 +43,12 @@ class Subject(Message):
     user: dict[str, Any] = {}
     roles: tuple[str, ...] = ()
     permissions: tuple[str, ...] = ()
+    # Its credential may name any user.
+    may_assert: bool = False
+
+
+def account_holder(subject: Subject) -> str | None:
+    """The person whose connections a request uses. A key that may speak for others is no person itself."""
+    if (user_id := subject.user.get("id")) is not None:
+        return str(user_id)
+    return None if subject.may_assert else subject.caller.id

@@ -15,6 +15,22 @@ class OAuth2(Frozen):
     audience: str | None = Field(default=None, description="For providers that want one.")
 
 
+class UserAuth(Frozen):
+    type: Literal["oauth2", "secret", "token_exchange"] = Field(description="How each user's credential is obtained.")
+    authorize_url: str | None = Field(default=None, description="Where a user grants access.")
+    token_url: str | None = Field(default=None, description="The provider's token endpoint.")
+    revoke_url: str | None = Field(default=None, description="Where a grant is revoked when its user disconnects.")
+    issuer: str | None = Field(default=None, description="Instead of those addresses: the provider that lists them.")
+    client_id: str | None = Field(default=None, description="The gateway's id at the provider.")
+    client_secret: str | None = Field(default=None, description="Its secret, as `${VAR}` or `${file:PATH}`.")
+    scope: str | None = Field(default=None, description="The scopes to ask for, with spaces between them.")
+    audience: str | None = Field(default=None, description="For providers that want one.")
+    authorize_params: dict[str, str] = Field(default={}, description="Further parameters for `authorize_url`.")
+    return_urls: tuple[str, ...] = Field(default=(), description="Where a browser may be sent back to afterwards.")
+    header: str = Field(default="Authorization", description="The header that carries the credential.")
+    format: str = Field(default="Bearer {secret}", description="That header's value.")
+
+
 class Tls(Frozen):
     ca_file: str | None = Field(default=None, description="A private CA, as PEM.")
     cert_file: str | None = Field(default=None, description="A client certificate, as PEM.")
@@ -39,6 +55,7 @@ class Target(Frozen):
     health_interval_s: float = Field(default=2, ge=0.1, description="The time between health checks.")
     headers: dict[str, str] = Field(default={}, description="Sent with every request.")
     oauth2: OAuth2 | None = Field(default=None, description="Fetch and refresh a bearer token.")
+    user_auth: UserAuth | None = Field(default=None, description="Call it with each user's own credential.")
     tls: Tls | None = Field(default=None, description="A private CA or a client certificate.")
     connect_timeout_ms: int = Field(default=2000, gt=0, description="How long to wait for a connection.")
     max_concurrency: int = Field(default=200, gt=0, description="Attempts at once, for each worker process.")

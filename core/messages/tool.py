@@ -66,6 +66,22 @@ class PlannedOAuth2(Message):
     audience: str | None = None
 
 
+class PlannedUserAuth(Message):
+    type: str
+    authorize_url: str | None = None
+    token_url: str | None = None
+    revoke_url: str | None = None
+    issuer: str | None = None
+    client_id: str | None = None
+    client_secret: str | None = None
+    scope: str | None = None
+    audience: str | None = None
+    authorize_params: dict[str, str] = {}
+    return_urls: tuple[str, ...] = ()
+    header: str = "Authorization"
+    format: str = "Bearer {secret}"
+
+
 class PlannedTls(Message):
     ca_file: str | None = None
     cert_file: str | None = None
@@ -90,6 +106,7 @@ class PlannedTarget(Message):
     health_interval_s: float = 2
     headers: dict[str, str] = {}
     oauth2: PlannedOAuth2 | None = None
+    user_auth: PlannedUserAuth | None = None
     tls: PlannedTls | None = None
     connect_timeout_ms: int = 2000
     max_concurrency: int = 200

@@ -66,14 +66,17 @@ def subject_for(catalog: Catalog, caller: Caller, user: dict[str, Any] | None) -
     if said and len(json.dumps(said, default=str)) > MAX_USER_BYTES:
         raise InvalidRequest(f"`user` may have at most {MAX_USER_BYTES} bytes.")
     roles, permissions = caller.roles, _permissions(catalog, caller.roles, caller.permissions)
-    _check_assertions(caller, said, may_assert=matcher(permissions)(ASSERT_USER))
+    may_assert = matcher(permissions)(ASSERT_USER)
+    _check_assertions(caller, said, may_assert=may_assert)
     if "role" in said:
         if said["role"] not in caller.roles:
             held = ", ".join(caller.roles) or "no role"
             raise Forbidden(f"user.role must be a role that the credential holds. It holds {held}.")
         roles = (said["role"],)
         permissions = _permissions(catalog, roles, ())
-    return Subject(caller=caller, user={**caller.claims, **said}, roles=roles, permissions=permissions)
+    return Subject(
+        caller=caller, user={**caller.claims, **said}, roles=roles, permissions=permissions, may_assert=may_assert
+    )
 
 
 def _permissions(catalog: Catalog, roles: tuple[str, ...], own: tuple[str, ...]) -> tuple[str, ...]:

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
-from tests.sdk.environments import environment
 
 from app.embedded.ports import free_port
+from tests.sdk.environments import environment
 from tests.support.waiting import eventually
 
 

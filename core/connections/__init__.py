@@ -1,0 +1,1 @@
+"""Connections: each user's own credential for a target."""
