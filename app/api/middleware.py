@@ -23,7 +23,9 @@ UPLOADS = "/v1/files"
 _BUNDLES = "/v1/registry/"
 _PUBLIC = frozenset({"/health", "/ready", "/openapi.json"})
 # These check a credential of their own.
-_SELF_GUARDED = ("/console/", "/.well-known/", "/callbacks/")
+_SELF_GUARDED = ("/console/", "/connect/", "/.well-known/", "/callbacks/")
+# These take forms from a browser, where all else takes JSON.
+_FORMS = ("/console", "/connect/")
 
 
 class RequestChecks:
@@ -82,7 +84,7 @@ class RequestChecks:
             return None
         limit = MAX_BUNDLE_BYTES if path.startswith(_BUNDLES) else self._settings.max_body_bytes
         body = await _read(request, int(headers.get("content-length") or 0), limit)
-        if body and not path.startswith("/console"):
+        if body and not path.startswith(_FORMS):
             body = body.removeprefix(b"\xef\xbb\xbf")
             check_json(body)
             # `curl -d` calls it a form.
