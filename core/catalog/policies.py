@@ -131,5 +131,7 @@ class Webhook(Frozen):
     url: str = Field(description="Where events are posted.")
     format: Literal["json", "slack", "feishu", "dingtalk"] = Field(default="json", description="The body's form.")
     secret: str | None = Field(default=None, description="Signs each delivery.")
-    events: Names = Field(default=("*",), description="Event names; `*` matches any text.")
+    events: Names = Field(
+        default=("*",), description="Event names; `*` matches any text, but `call.ended` must be named."
+    )
     tenant: str | None = Field(default=None, description="Send only this tenant's events.")

@@ -5,12 +5,13 @@ import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote, urlsplit
 
 import structlog
-from sqlalchemy import select
+from sqlalchemy import Connection, bindparam, select
 
 from core.base.errors import SetupError, Unavailable
 from core.base.settings import Settings
@@ -20,6 +21,8 @@ from core.store.tables import upsert
 
 log = structlog.get_logger()
 FOLDER = "files"
+# Stored rows are found by this size, so it never changes.
+_ROW_BYTES = 132 * 1024
 
 
 class Storage(Protocol):
@@ -92,20 +95,29 @@ class InFolder:
 
 
 class InDatabase:
+    """A part takes several rows: each thread and connection of the store keeps a buffer for the most it has moved."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     async def put(self, name: str, content: bytes) -> None:
-        await self._store.write(
-            lambda connection: connection.execute(
-                upsert(connection, file_parts).on_conflict_do_nothing(), {"name": name, "content": content}
-            ).close()
-        )
+        def write(connection: Connection) -> None:
+            insert = upsert(connection, file_parts).on_conflict_do_nothing()
+            for start in range(0, len(content), _ROW_BYTES):
+                connection.execute(
+                    insert, {"name": name, "start": start, "content": content[start : start + _ROW_BYTES]}
+                )
+
+        await self._store.write(write)
 
     async def get(self, name: str) -> bytes | None:
-        query = select(file_parts.c.content).where(file_parts.c.name == name)
-        content: bytes | None = await self._store.read(lambda connection: connection.scalar(query))
-        return content
+        query = select(file_parts.c.content).where(file_parts.c.name == name, file_parts.c.start == bindparam("at"))
+
+        def read(connection: Connection) -> list[bytes]:
+            rows = (connection.scalar(query, {"at": start}) for start in count(0, _ROW_BYTES))
+            return list(takewhile(bool, rows))
+
+        return b"".join(await self._store.read(read)) or None
 
     async def remove(self, names: Sequence[str]) -> None:
         removal = file_parts.delete().where(file_parts.c.name.in_(names))

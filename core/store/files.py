@@ -13,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Double,
     Index,
+    Integer,
     LargeBinary,
     String,
     Table,
@@ -59,7 +60,11 @@ file_totals = Table(
 
 # The encrypted bytes, where the database itself keeps them.
 file_parts = Table(
-    "file_parts", metadata, Column("name", String, primary_key=True), Column("content", LargeBinary, nullable=False)
+    "file_parts",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("start", Integer, primary_key=True, autoincrement=False),
+    Column("content", LargeBinary, nullable=False),
 )
 
 

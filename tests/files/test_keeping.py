@@ -44,7 +44,8 @@ async def files(request, tmp_path, monkeypatch):
             if request.param == "s3":
                 return s3.objects(bucket)
             if request.param == "database":
-                return dict(self.query(select(file_parts)))
+                rows = sorted(self.query(select(file_parts)))
+                return {name: b"".join(row[2] for row in rows if row[0] == name) for name, _, _ in rows}
             return {path.name: path.read_bytes() for path in tmp_path.glob("files/*")}
 
         def query(self, statement):

@@ -11,8 +11,9 @@ def upgrade() -> None:
     op.create_table(
         "file_parts",
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("start", sa.Integer(), nullable=False, autoincrement=False),
         sa.Column("content", sa.LargeBinary(), nullable=False),
-        sa.PrimaryKeyConstraint("name"),
+        sa.PrimaryKeyConstraint("name", "start"),
     )
     op.create_table(
         "file_totals",
