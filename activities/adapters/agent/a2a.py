@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
@@ -22,6 +22,7 @@ from google.protobuf.json_format import MessageToDict
 
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials
+from activities.adapters.common.logins import WANTS_A_USER, login_of, pool_of, signed
 from activities.adapters.http.pool import Pools, Request, parse_address
 from activities.adapters.http.refusals import TurnedAway, doubting_refusals, fault_of
 from activities.adapters.http.reply import read_answer
@@ -29,17 +30,24 @@ from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.variables import Variables
 from core.catalog.kinds.agent import AgentOperation
 from core.catalog.targets import Target
+from core.connections.login import Login
 
 CARD_LIFE_S = 60
 _WORKING = (TaskState.TASK_STATE_UNSPECIFIED, TaskState.TASK_STATE_SUBMITTED, TaskState.TASK_STATE_WORKING)
 
 
+class _WantsAUser(Exception):
+    """The agent is up, and shows its card only to a user."""
+
+
 class _Wire(httpx.AsyncBaseTransport):
     """Raises the three faults itself, since the SDK's errors no longer say whether a request left."""
 
-    def __init__(self, adapter: "A2aAdapter", target: Target, variables: Variables, connect_timeout_s: float) -> None:
+    def __init__(
+        self, adapter: "A2aAdapter", target: Target, variables: Variables, connect_timeout_s: float, login: Login | None
+    ) -> None:
         self._adapter, self._target, self._variables = adapter, target, variables
-        self._connect_timeout_s = connect_timeout_s
+        self._connect_timeout_s, self._login = connect_timeout_s, login
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         target, credentials = self._target, self._adapter.credentials
@@ -50,12 +58,18 @@ class _Wire(httpx.AsyncBaseTransport):
         own = await credentials.headers(target, self._variables)
         replaced = {"host", "content-length", "accept-encoding", "connection", *map(str.lower, own)}
         headers = {name: value for name, value in request.headers.items() if name not in replaced} | own
+        if target.user_auth:
+            headers = signed(headers, target, self._login)
         tls = await credentials.ssl_context(target, self._variables) if address.origin.scheme == "https" else None
         outgoing = Request(request.method, address, headers, await request.aread() or None, tls)
-        async with self._adapter.pools.exchange(target.name, outgoing, self._connect_timeout_s) as response:
+        async with self._adapter.pools.exchange(
+            pool_of(target, self._login), outgoing, self._connect_timeout_s
+        ) as response:
             answer = await read_answer(response, MAX_REPLY_BYTES)
         message = f"The agent answered HTTP {answer.status}."
-        if answer.status == 401 and target.oauth2:
+        if answer.status in WANTS_A_USER and target.user_auth and not self._login:
+            raise _WantsAUser
+        if answer.status == 401 and target.oauth2 and not self._login:
             credentials.forget_token(own)
             raise TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True)
         if answer.status >= 300:
@@ -67,7 +81,8 @@ class A2aAdapter(Adapter):
     def __init__(self) -> None:
         self.pools = Pools()
         self.credentials = Credentials()
-        self._cards: dict[str, tuple[float, AgentCard]] = {}
+        # By address and connection, oldest first: an agent may show each user another card.
+        self._cards: dict[tuple[str, str], tuple[float, AgentCard]] = {}
 
     async def send(self, dispatch: Dispatch) -> Reply:
         data = dict(dispatch.call.arguments)
@@ -89,30 +104,34 @@ class A2aAdapter(Adapter):
         return _of_task(found, dispatch)
 
     async def probe(self, target: Target, variables: Variables) -> None:
-        wire = _Wire(self, target, variables, target.connect_timeout_ms / 1000)
-        await self._card(httpx.AsyncClient(transport=wire, trust_env=False), variables.text(target.url), fresh=True)
+        wire = _Wire(self, target, variables, target.connect_timeout_ms / 1000, None)
+        http = httpx.AsyncClient(transport=wire, trust_env=False)
+        with suppress(_WantsAUser):
+            await self._card(http, variables.text(target.url), None, fresh=True)
 
     async def aclose(self) -> None:
         await self.pools.aclose()
         await self.credentials.aclose()
 
     async def _client(self, dispatch: Dispatch) -> Client:
-        wire = _Wire(self, dispatch.target, dispatch.variables, dispatch.connect_timeout_s)
+        login = login_of(dispatch)
+        wire = _Wire(self, dispatch.target, dispatch.variables, dispatch.connect_timeout_s, login)
         http = httpx.AsyncClient(transport=wire, headers=dispatch.headers, trust_env=False)
         config = ClientConfig(
             streaming=False, polling=True, httpx_client=http, supported_protocol_bindings=["JSONRPC", "HTTP+JSON"]
         )
         try:
             async with asyncio.timeout(dispatch.timeout_s / 2):
-                card = await self._card(http, dispatch.variables.text(dispatch.target.url))
+                card = await self._card(http, dispatch.variables.text(dispatch.target.url), login)
             return ClientFactory(config).create(card)
         except TimeoutError:
             raise NeverSent("The agent did not give its card in time.", code="connect_timeout") from None
         except ValueError:
             raise NeverSent("The agent's card offers neither JSON-RPC nor HTTP+JSON.", transient=False) from None
 
-    async def _card(self, http: httpx.AsyncClient, url: str, *, fresh: bool = False) -> AgentCard:
-        if fresh or self._cards.get(url, (0,))[0] < time.monotonic():
+    async def _card(self, http: httpx.AsyncClient, url: str, login: Login | None, *, fresh: bool = False) -> AgentCard:
+        key = (url, login.connection if login else "")
+        if fresh or self._cards.get(key, (0,))[0] < time.monotonic():
             try:
                 card = await A2ACardResolver(http, url).get_agent_card()
             except AdapterFault as fault:
@@ -121,8 +140,11 @@ class A2aAdapter(Adapter):
                 raise fault.recast(NeverSent, message, code=code) from None
             except A2AError:
                 raise NeverSent("The agent's card cannot be read.", transient=False) from None
-            self._cards[url] = (time.monotonic() + CARD_LIFE_S, card)
-        return self._cards[url][1]
+            self._cards.pop(key, None)
+            self._cards[key] = (time.monotonic() + CARD_LIFE_S, card)
+            while self._cards[oldest := next(iter(self._cards))][0] < time.monotonic() and oldest != key:
+                del self._cards[oldest]
+        return self._cards[key][1]
 
 
 @contextmanager

@@ -172,7 +172,7 @@ def _is_unset(template: str) -> bool:
 
 
 def _grant(target: Target, variables: Variables) -> _Grant | None:
-    if (oauth2 := target.oauth2) is None:
+    if (oauth2 := target.oauth2) is None or target.user_auth:
         return None
     return _Grant(
         variables.text(oauth2.token_url),

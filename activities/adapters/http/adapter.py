@@ -10,6 +10,7 @@ from urllib.parse import urljoin
 
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials, TlsFiles
+from activities.adapters.common.logins import WANTS_A_USER, login_of, pool_of, refuse_token_in, signed, without_keys
 from activities.adapters.http.advice import advised
 from activities.adapters.http.pool import POOL_SIZE, Address, Origin, Pools, Request, parse_address
 from activities.adapters.http.reply import Answer, head_of, read_answer
@@ -39,7 +40,7 @@ class HttpAdapter(Adapter):
         self._credentials = Credentials()
 
     async def send(self, dispatch: Dispatch) -> Reply:
-        target, variables = dispatch.target, dispatch.variables
+        target, variables, login = dispatch.target, dispatch.variables, login_of(dispatch)
         send_by = time.monotonic() + dispatch.timeout_s * SHARE_BEFORE_SENDING
         operation = HttpOperation.model_validate(dispatch.operation)
         places = operation.file_arguments()
@@ -54,6 +55,9 @@ class HttpAdapter(Adapter):
         # An argument may supply a header, but never replace one that an administrator set, or say who is calling.
         from_arguments = {name: value for name, value in wire.headers.items() if name not in operation.headers}
         declared = {name: wire.headers[name] for name in operation.headers}
+        if login:
+            refuse_token_in(address.query)
+            from_arguments, declared = without_keys(from_arguments), without_keys(declared)
         identity = dispatch.headers if target.forward_identity else {}
         for layer in (dispatch.headers, from_arguments, identity, own, declared):
             replaced = {name.lower() for name in layer}
@@ -61,6 +65,8 @@ class HttpAdapter(Adapter):
         if wire.cookies:
             fixed = [headers.pop(name) for name in list(headers) if name.lower() == "cookie"]
             headers["Cookie"] = "; ".join([*fixed, *wire.cookies])
+        if login:
+            headers = signed(headers, target, login)
         tls = await self._credentials.ssl_context(target, variables) if address.origin.scheme == "https" else None
         content = wire.body and (Upload(wire.body, outgoing) if outgoing else wire.body.content)
         request = Request(operation.method, address, headers, content, tls)
@@ -73,7 +79,7 @@ class HttpAdapter(Adapter):
             if dispatch.idempotency != "query_safe":
                 return await self._redirected_write(dispatch, request, answer, send_by)
             answer = await self._follow(dispatch, request, answer)
-        if answer.status == 401 and target.oauth2:
+        if answer.status == 401 and target.oauth2 and not login:
             self._credentials.forget_token(own)
             raise Refused(_answered(answer), detail=answer.detail(), transient=True, credential_refused=True)
         return _outcome(answer, is_read=dispatch.idempotency == "query_safe")
@@ -93,6 +99,8 @@ class HttpAdapter(Adapter):
             await self._pools.connect(where.origin, tls, timeout_s)
             return
         headers = {**_ALWAYS, **own} if where.origin.host == address.origin.host else _ALWAYS
+        if target.user_auth:
+            headers = signed(headers, target, None)
         # A pool of its own: a target that is merely busy is not down.
         async with self._pools.exchange(
             f"{target.name} health", Request("GET", where, headers, None, tls), timeout_s
@@ -100,7 +108,7 @@ class HttpAdapter(Adapter):
             answer = await read_answer(response, MAX_ERROR_BYTES)
         if answer.status == 401:
             self._credentials.forget_token(own)
-        if answer.status >= 400:
+        if answer.status >= 400 and not (target.user_auth and answer.status in WANTS_A_USER):
             _outcome(answer, is_read=True)
 
     async def aclose(self) -> None:
@@ -121,7 +129,9 @@ class HttpAdapter(Adapter):
         size = max(POOL_SIZE, target.max_concurrency)
         head = None
         try:
-            async with self._pools.exchange(target.name, request, connect_timeout_s, size) as response:
+            async with self._pools.exchange(
+                pool_of(target, dispatch.login), request, connect_timeout_s, size
+            ) as response:
                 if response.status < 300 and dispatch.files:
                     return await receive(response, dispatch, dispatch.files, request)
                 if response.status < 300:
@@ -138,6 +148,9 @@ class HttpAdapter(Adapter):
         for _ in range(MAX_REDIRECTS):
             request = await self._next_request(dispatch, request, answer)
             answer = await self._exchange(dispatch, request, dispatch.connect_timeout_s)
+            if answer.status == 401 and dispatch.login and request.headers is _ALWAYS:
+                # It never saw the user's credential, so it has not refused it.
+                raise Refused("The target redirected the call to a host that answered HTTP 401.", next=Next.ASK_HUMAN)
             if answer.status not in _REDIRECTS:
                 return answer
         raise Refused(f"The target redirected the call more than {MAX_REDIRECTS} times.", next=Next.ASK_HUMAN)
@@ -157,7 +170,7 @@ class HttpAdapter(Adapter):
         upgrade = origin == Origin("http", origin.host, 80) and address.origin == Origin("https", origin.host, 443)
         if allowed != "never" and address.origin == origin:
             return Request(method, address, headers, content, request.tls)
-        if allowed != "never" and upgrade:
+        if allowed != "never" and upgrade and not dispatch.login:
             tls = await self._credentials.ssl_context(dispatch.target, dispatch.variables)
             return Request(method, address, headers, content, tls)
         if allowed != "any_host" or content is not None:

@@ -1,13 +1,13 @@
 """Calls a tool of an MCP server."""
 
 import asyncio
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 
 from mcp.shared.inbound import mcp_param_headers
 
 from activities.adapters.base import Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials
+from activities.adapters.common.logins import login_of
 from activities.adapters.http.adapter import SHARE_BEFORE_SENDING
 from activities.adapters.http.pool import Pools
 from activities.adapters.http.refusals import doubting_refusals
@@ -15,17 +15,28 @@ from activities.adapters.mcp.http import HttpLink
 from activities.adapters.mcp.link import Link
 from activities.adapters.mcp.results import reply_with_files
 from activities.adapters.mcp.server import Server
+from activities.adapters.mcp.sessions import Sessions
 from activities.adapters.mcp.stdio import StdioLink
 from agent_reach import NeverSent
 from core.base.variables import Variables
 from core.catalog.kinds.mcp import McpOperation, McpOptions
 from core.catalog.targets import Target
 
-_CONNECTION = {"name", "url", "headers", "oauth2", "tls", "connect_timeout_ms", "max_concurrency", "options"}
+_CONNECTION = {
+    "name",
+    "url",
+    "headers",
+    "oauth2",
+    "user_auth",
+    "tls",
+    "connect_timeout_ms",
+    "max_concurrency",
+    "options",
+}
 
 
 def server_key(target: Target) -> str:
-    """Targets with the same key share one link, so a reload restarts only the servers that it changes."""
+    """Targets with the same key share their sessions, so a reload restarts only the servers that it changes."""
     return target.model_dump_json(include=_CONNECTION)
 
 
@@ -35,12 +46,13 @@ class McpAdapter(Adapter):
     def __init__(self) -> None:
         self._pools = Pools()
         self._credentials = Credentials()
-        self._servers: dict[str, Server] = {}
+        self._sessions: dict[str, Sessions] = {}
 
     async def send(self, dispatch: Dispatch) -> Reply:
         operation, arguments = McpOperation.model_validate(dispatch.operation), dispatch.call.arguments
-        with self._using(dispatch.target) as server, doubting_refusals(dispatch):
-            link = await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING)
+        login = login_of(dispatch)
+        with self.sessions(dispatch.target).use(dispatch.call.subject, login) as server, doubting_refusals(dispatch):
+            link = await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING, login)
             if reason := server.objection(operation.tool, operation.pin):
                 message = f"{dispatch.call.tool} is held back: {reason}. An engineer must run `import mcp` again."
                 raise NeverSent(message, code="tool_changed", transient=False)
@@ -57,28 +69,36 @@ class McpAdapter(Adapter):
                 {"name": operation.tool, "arguments": arguments, "_meta": meta},
                 headers=dispatch.headers | mirrored,
                 variables=dispatch.variables,
+                login=login,
             )
             return await reply_with_files(result, dispatch)
 
     async def probe(self, target: Target, variables: Variables) -> None:
+        if target.user_auth:
+            await HttpLink(target, self._pools, self._credentials).knock()
+            return
         server = self.server(target)
         await asyncio.wait([server.check()])
         if server.fault:
             raise server.refusal()
 
     def server(self, target: Target) -> Server:
-        key = server_key(target)
-        if key not in self._servers:
-            self._servers[key] = Server(target, lambda: self._link_to(target))
-        return self._servers[key]
+        """The session in which the gateway itself lists the target's tools."""
+        return self.sessions(target).watched
 
-    def let_go(self, keep: Collection[str]) -> list[Server]:
-        """Hand over, for closing, every idle server whose key is not in `keep`."""
-        gone = [key for key, server in self._servers.items() if key not in keep and not server.users]
-        return [self._servers.pop(key) for key in gone]
+    def sessions(self, target: Target) -> Sessions:
+        key = server_key(target)
+        if key not in self._sessions:
+            self._sessions[key] = Sessions(target, lambda: self._link_to(target))
+        return self._sessions[key]
+
+    def let_go(self, keep: Collection[str]) -> list[Sessions]:
+        """Hand over, for closing, the sessions with every idle server whose key is not in `keep`."""
+        gone = [key for key, sessions in self._sessions.items() if key not in keep and not sessions.in_use]
+        return [self._sessions.pop(key) for key in gone]
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(server.aclose() for server in self._servers.values()))
+        await asyncio.gather(*(sessions.aclose() for sessions in self._sessions.values()))
         await self._pools.aclose()
         await self._credentials.aclose()
 
@@ -86,12 +106,3 @@ class McpAdapter(Adapter):
         if target.url:
             return HttpLink(target, self._pools, self._credentials)
         return StdioLink(McpOptions.model_validate(target.options))
-
-    @contextmanager
-    def _using(self, target: Target) -> Iterator[Server]:
-        server = self.server(target)
-        server.users += 1
-        try:
-            yield server
-        finally:
-            server.users -= 1

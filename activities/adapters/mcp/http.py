@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pydantic_core import from_json, to_json
 
 from activities.adapters.base import MAX_REPLY_BYTES
 from activities.adapters.common.credentials import Credentials
+from activities.adapters.common.logins import pool_of, signed
 from activities.adapters.http.adapter import MAX_ERROR_BYTES
 from activities.adapters.http.pool import POOL_SIZE, Pools, Request, parse_address
 from activities.adapters.http.refusals import TurnedAway, fault_of
@@ -21,6 +23,7 @@ from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.background import Background
 from core.base.variables import MissingVariable, Variables
 from core.catalog.targets import Target
+from core.connections.login import Login
 
 _ALWAYS = {
     "User-Agent": "agent-reach",
@@ -30,6 +33,7 @@ _ALWAYS = {
 # The specification says 404. Servers built from the TypeScript SDK's examples say 400, which proves nothing of a write.
 _NO_SESSION = (400, 404)
 _FAREWELL_S = 1
+_TOKENS_REMEMBERED = 8
 # How long a stream may stay open after its reply before the connection is given up instead of reused.
 _LINGER_S = 0.05
 _LINE_END = re.compile(rb"\r\n|\n|\r")
@@ -51,15 +55,20 @@ class HttpLink(Link):
         self._credentials = credentials
         self._session = ""
         self._asides = Background()
+        # A session outlives a token, and the server could echo an earlier one.
+        self._tokens: deque[str] = deque(maxlen=_TOKENS_REMEMBERED)
 
-    async def exchange(self, request: Message, headers: Mapping[str, str], variables: Variables) -> Message:
+    async def exchange(
+        self, request: Message, headers: Mapping[str, str], variables: Variables, login: Login | None
+    ) -> Message:
         if self.modern:
             headers = {**headers, "Mcp-Method": request["method"]}
             if name := request["params"].get("name"):
                 headers["Mcp-Name"] = encode_header_value(name)
         resumption = Resumption()
         try:
-            reply = await self._round(request, await self._request("POST", request, headers, variables), resumption)
+            outgoing = await self._request("POST", request, headers, variables, login)
+            reply = await self._round(request, outgoing, resumption)
             return reply or await self._resume(request, resumption, variables)
         except AdapterFault as fault:
             self.tools_doubtful |= fault.transient
@@ -72,6 +81,14 @@ class HttpLink(Link):
     async def tell(self, message: Message) -> None:
         async with self._send(await self._request("POST", message, {}, Variables())) as response:
             await read_answer(response, MAX_ERROR_BYTES)
+
+    async def knock(self) -> None:
+        """See that the server answers, without a user and without opening a session."""
+        async with self._send(await self._request("POST", self.message("ping", {}), {}, Variables())) as response:
+            answer = await read_answer(response, MAX_ERROR_BYTES)
+        elsewhere = 300 <= answer.status < 400 or (answer.status == 404 and b"jsonrpc" not in answer.content)
+        if elsewhere or answer.status >= 500:
+            raise NeverSent(f"The target answered HTTP {answer.status}.")
 
     async def aclose(self) -> None:
         if self._session and not self.broken:
@@ -130,7 +147,7 @@ class HttpLink(Link):
             if lost and status == 404:
                 return NeverSent("The server has forgotten its session with the gateway.")
             return Refused(message, detail=answer.detail(), transient=True)
-        if status == 401 and self._target.oauth2:
+        if status == 401 and self._target.oauth2 and not self.login:
             self._credentials.forget_token(dict(outgoing.headers))
             return TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True)
         if status in (307, 308):
@@ -150,7 +167,12 @@ class HttpLink(Link):
         return None
 
     async def _request(
-        self, method: str, message: Message | None, extra: Mapping[str, str], variables: Variables
+        self,
+        method: str,
+        message: Message | None,
+        extra: Mapping[str, str],
+        variables: Variables,
+        login: Login | None = None,
     ) -> Request:
         target = self._target
         address = parse_address(variables.text(target.url))
@@ -159,6 +181,12 @@ class HttpLink(Link):
             variables.secrets.add(address.login)
             headers["Authorization"] = f"Basic {address.login}"
         headers |= await self._credentials.headers(target, variables, target.connect_timeout_ms / 1000)
+        if target.user_auth:
+            login = login or self.login
+            headers = signed(headers, target, login)
+            if login and login.secret not in self._tokens:
+                self._tokens.append(login.secret)
+            variables.secrets.update(self._tokens)
         if self.version:
             headers["MCP-Protocol-Version"] = self.version
         if self._session:
@@ -169,7 +197,7 @@ class HttpLink(Link):
     def _send(self, request: Request) -> AbstractAsyncContextManager[httpcore.Response]:
         target = self._target
         size = max(POOL_SIZE, target.max_concurrency)
-        return self._pools.exchange(target.name, request, target.connect_timeout_ms / 1000, size)
+        return self._pools.exchange(pool_of(target, self.login), request, target.connect_timeout_ms / 1000, size)
 
     async def _aside(self, method: str, message: Message | None) -> None:
         with suppress(AdapterFault, MissingVariable, TimeoutError):

@@ -15,6 +15,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 from activities.adapters.base import MAX_REPLY_BYTES
 from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
 from core.base.variables import Variables
+from core.connections.login import Login
 
 Message = dict[str, Any]
 
@@ -44,6 +45,8 @@ class Link:
         self.broken = False
         # The server said that its tools have changed, or may have restarted.
         self.tools_doubtful = False
+        # For what is sent outside a call: the handshake, the listing and the farewell.
+        self.login: Login | None = None
         self._ids = itertools.count(1)
 
     @property
@@ -56,6 +59,8 @@ class Link:
         try:
             agreed = (await self.request("initialize", hello)).get("protocolVersion")
         except Refused as refusal:
+            if refusal.credential_refused and self.login:
+                raise
             self.version = LATEST_MODERN_VERSION
             try:
                 await self.request("server/discover", {})
@@ -74,11 +79,12 @@ class Link:
         *,
         headers: Mapping[str, str] | None = None,
         variables: Variables | None = None,
+        login: Login | None = None,
     ) -> Message:
         """Send once, and return the result. `variables` learns the secrets that the server could echo."""
         if self.modern:
             params = {**params, "_meta": {**params.get("_meta", {}), **_ENVELOPE}}
-        reply = await self.exchange(self.message(method, params), headers or {}, variables or Variables())
+        reply = await self.exchange(self.message(method, params), headers or {}, variables or Variables(), login)
         if isinstance(result := reply.get("result"), dict):
             return result
         error = reply.get("error")
@@ -105,7 +111,9 @@ class Link:
         error = {"code": types.METHOD_NOT_FOUND, "message": "The gateway answers no requests from a server."}
         return {"jsonrpc": "2.0", "id": message["id"], "error": error}
 
-    async def exchange(self, request: Message, headers: Mapping[str, str], variables: Variables) -> Message:
+    async def exchange(
+        self, request: Message, headers: Mapping[str, str], variables: Variables, login: Login | None
+    ) -> Message:
         raise NotImplementedError
 
     async def tell(self, message: Message) -> None:

@@ -1,13 +1,14 @@
-"""What the gateway holds of one MCP server: a link that is made anew when it breaks, and the server's tools."""
+"""One session with an MCP server: a link that is made anew when it breaks, and the tools that are offered on it."""
 
 import asyncio
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import structlog
 from mcp.shared.inbound import x_mcp_header_map
+from mcp_types.version import LATEST_MODERN_VERSION
 
 from activities.adapters.mcp.link import Link, Message
 from agent_reach import AdapterFault, NeverSent
@@ -15,6 +16,7 @@ from core.base.background import Background
 from core.base.variables import MissingVariable
 from core.catalog.kinds.mcp import McpOptions, pin_of
 from core.catalog.targets import Target
+from core.connections.login import Login
 
 log = structlog.get_logger()
 
@@ -32,8 +34,18 @@ class Offered:
     in_headers: dict[tuple[str, ...], str]
 
 
+@dataclass
+class Learnt:
+    """What one session with a server saves the next."""
+
+    # It is served over HTTP in the 2026 protocol, which has no handshake.
+    sessionless: bool = False
+    # The last listing. An equal definition is kept once, however many sessions are offered it.
+    tools: dict[str, Offered] = field(default_factory=dict)
+
+
 class Server:
-    def __init__(self, target: Target, new_link: Callable[[], Link]) -> None:
+    def __init__(self, target: Target, new_link: Callable[[], Link], learnt: Learnt) -> None:
         self.target = target
         self.recheck_s = McpOptions.model_validate(target.options).recheck_s
         self.tools: dict[str, Offered] = {}
@@ -43,9 +55,13 @@ class Server:
         self.revision = 0
         self.checked_at = -math.inf
         self.users = 0
+        self.used_at = -math.inf
         self.fault: NeverSent | None = None
         self.last_words = ""
         self._new_link = new_link
+        self._learnt = learnt
+        self._login: Login | None = None
+        self._checked_with: Login | None = None
         self._link: Link | None = None
         self._checking: asyncio.Task[None] | None = None
         self._background = Background()
@@ -58,15 +74,21 @@ class Server:
     def tools_doubtful(self) -> bool:
         return bool(self.link and self.link.tools_doubtful and not self.fault)
 
-    async def ready(self, timeout_s: float) -> Link:
+    async def ready(self, timeout_s: float, login: Login | None = None) -> Link:
         """An open link, with `tools` as fresh as `recheck_s` asks, if the server will list them."""
-        link, stale = self.link, time.monotonic() - self.checked_at > self.recheck_s
+        self._login, started = login, time.monotonic()
+        link, stale = self.link, started - self.checked_at > self.recheck_s
         checking = self._checking and not self._checking.done()
         if link is None or link.tools_doubtful or stale or checking or not self.fully_listed:
             # A slow listing holds up calls only while there is no earlier one to go by.
             patience_s = self.target.connect_timeout_ms / 1000 if link and self.fully_listed else timeout_s
             await asyncio.wait([self.check()], timeout=min(patience_s, timeout_s))
+        if self.fault and self.fault.credential_refused and self._checked_with != login:
+            # What was refused is another token of this user, which says nothing of this one.
+            self._login, self.fault = login, None
+            await asyncio.wait([self.check()], timeout=max(started + timeout_s - time.monotonic(), 0))
         if link := self.link:
+            link.login = self._login
             return link
         if self._checking and self._checking.done() and self.fault:
             raise self.refusal()
@@ -83,22 +105,29 @@ class Server:
             self._checking = self._background.spawn(self._check())
         return self._checking
 
+    def hang_up(self) -> None:
+        """End the session. Whoever comes next gets a new one."""
+        link, self._link = self._link, None
+        if link:
+            self._background.spawn(link.aclose())
+
     async def aclose(self) -> None:
         await self._background.aclose()
         if self._link:
             await self._link.aclose()
 
     async def _check(self) -> None:
-        fault = None
+        fault, login = None, self._login
         try:
             if link := self.link:
+                link.login = login
                 try:
                     await self._list(link)
                 except AdapterFault:
-                    if not link.broken:
+                    if link is self.link:
                         raise
             if self.link is None:
-                await self._connect()
+                await self._connect(login)
         except MissingVariable as missing:
             fault = NeverSent(f"The target {self.target.name} is disabled: {missing}.", transient=False)
         except AdapterFault as error:
@@ -106,15 +135,27 @@ class Server:
             code = error.code if isinstance(error, NeverSent) else None
             fault = error.recast(NeverSent, error.message, code=code)
         finally:
-            self.checked_at = time.monotonic()
-        if fault and not self.fault:
+            self.checked_at, self._checked_with = time.monotonic(), login
+        if fault and not self.fault and not (login and fault.credential_refused):
             log.warning("MCP server failed", target=self.target.name, cause=fault.message, printed=self.last_words)
         self.fault = fault
 
-    async def _connect(self) -> None:
-        if old := self._link:
-            self._background.spawn(old.aclose())
-        self._link, link = None, self._new_link()
+    async def _connect(self, login: Login | None) -> None:
+        self.hang_up()
+        link = self._new_link()
+        link.login = login
+        if self._learnt.sessionless:
+            link.version = LATEST_MODERN_VERSION
+            try:
+                await self._list(link)
+            except AdapterFault as fault:
+                if isinstance(fault, NeverSent) or fault.credential_refused:
+                    raise
+                # The server may have gone back to an older protocol.
+                link.version = ""
+            else:
+                self._link = link
+                return
         try:
             async with asyncio.timeout(LIST_S if self.target.url else START_S):
                 await link.open()
@@ -124,7 +165,7 @@ class Server:
             if isinstance(error, TimeoutError):
                 raise NeverSent("The server did not finish its handshake in time.", code="connect_timeout") from None
             raise
-        self.last_words = ""
+        self.last_words, self._learnt.sessionless = "", bool(self.target.url) and link.modern
         try:
             await self._list(link)
         finally:
@@ -153,6 +194,7 @@ class Server:
             raise NeverSent("The server did not list its tools in time.") from None
         else:
             self.tools, self.fully_listed = {}, True
+            self._learnt.tools = found
         finally:
             # A listing that fails halfway removes nothing.
             self.tools |= found
@@ -164,7 +206,7 @@ class Server:
         found = {}
         for definition in definitions:
             if isinstance(definition, dict) and isinstance(name := definition.get("name"), str):
-                known = self.tools.get(name)
+                known = self.tools.get(name) or self._learnt.tools.get(name)
                 if known is None or known.definition != definition:
                     known = Offered(definition, pin_of(definition), x_mcp_header_map(definition.get("inputSchema")))
                 found[name] = known

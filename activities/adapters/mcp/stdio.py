@@ -16,6 +16,7 @@ from activities.adapters.mcp.link import Link, Message, cancellation, too_large
 from agent_reach import AdapterFault, NeverSent, OutcomeUnknown
 from core.base.variables import Variables
 from core.catalog.kinds.mcp import McpOptions
+from core.connections.login import Login
 from core.policy.masking import strike
 
 INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
@@ -73,7 +74,9 @@ class StdioLink(Link):
         ]
         await super().open()
 
-    async def exchange(self, request: Message, headers: Mapping[str, str], variables: Variables) -> Message:
+    async def exchange(
+        self, request: Message, headers: Mapping[str, str], variables: Variables, login: Login | None
+    ) -> Message:
         variables.secrets |= self._variables.secrets
         if not self._write(request):
             raise NeverSent("The server has exited.")

@@ -49,11 +49,14 @@ class McpWatch:
         if changed:
             self._follow(self._live.current, adapter)
         # Every time, not only after a reload: a call that waited for approval may start a server of an older catalog.
-        for server in adapter.let_go(keep=self._watched):
-            self._background.spawn(server.aclose())
+        for sessions in adapter.let_go(keep=self._watched):
+            self._background.spawn(sessions.aclose())
         now = time.monotonic()
         for watched in self._watched.values():
             server = watched.server
+            if server.target.user_auth:
+                # What it offers depends on who asks, so its pins are checked in each user's session alone.
+                continue
             if server.tools_doubtful or now - server.checked_at > server.recheck_s * IDLE_FACTOR:
                 server.check()
             if watched.revision != server.revision:

@@ -3,13 +3,16 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
 from core.catalog.kinds.base import Kind, Operation, Options
 from core.catalog.kinds.http import HttpOptions
 from core.catalog.targets import Target
+
+MAX_SESSIONS = 1000
+MAX_PROCESSES = 20
 
 
 class McpOptions(Options):
@@ -19,8 +22,26 @@ class McpOptions(Options):
     recheck_s: float = Field(
         default=5, ge=0.1, description="How old the server's list of tools may be when a pin is checked against it."
     )
+    session: Literal["user", "caller", "tenant", "shared"] | None = Field(
+        default=None,
+        description="Who has a session, or a process, to itself. By default `tenant`; with `user_auth`, `user`.",
+    )
+    session_idle_s: float = Field(
+        default=1800, ge=0.1, le=30 * 86_400, description="A session that has had no call for this long is closed."
+    )
+    max_sessions: int | None = Field(
+        default=None,
+        gt=0,
+        description=f"For each worker process. By default {MAX_SESSIONS}, or {MAX_PROCESSES} for a `command`.",
+    )
+
+    @property
+    def session_limit(self) -> int:
+        return self.max_sessions or (MAX_PROCESSES if self.command else MAX_SESSIONS)
 
     def check_target(self, target: Target) -> None:
+        if target.user_auth and self.session not in (None, "user"):
+            raise ValueError(f"with 'user_auth' each user has a session, so 'session' cannot be '{self.session}'")
         if bool(self.command) == bool(target.url):
             raise ValueError("it needs either a 'url' or a 'command'")
         if target.url:
@@ -29,6 +50,8 @@ class McpOptions(Options):
             HttpOptions().check_target(target)
         elif target.headers or target.oauth2 or target.tls:
             raise ValueError("'headers', 'oauth2' and 'tls' belong to a 'url'; give a command its secrets in 'env'")
+        elif target.user_auth:
+            raise ValueError("'user_auth' belongs to a 'url': a user's credential is sent in a header")
         elif any("\0" in text for text in (*self.command, *self.env, *self.env.values(), self.cwd or "")):
             raise ValueError("its command holds a NUL character")
         elif any(not name or "=" in name for name in self.env):
