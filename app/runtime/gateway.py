@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import lru_cache
 
+from activities.adapters.common.credentials import Credentials, TlsFiles
 from activities.adapters.mcp.watch import McpWatch
 from activities.adapters.pool import Adapters
 from activities.calls.approval import ApprovalGate
@@ -63,6 +64,8 @@ from core.catalog import watch
 from core.catalog.bundle import Sources
 from core.catalog.live import LiveCatalog
 from core.catalog.selection import Semantic
+from core.connections.service import SWEEP_S as CONNECTIONS_S
+from core.connections.service import Connections
 from core.discovery.embedding import Embedder, ModelUnusable, Vectors
 from core.discovery.model_loading import load_embedder
 from core.discovery.service import Discovery
@@ -95,6 +98,10 @@ class Gateway:
         self.switches = Switches(store)
         self.pins = Pins(store)
         self.files = Files(settings, store, vault, open_storage(settings, store), background)
+        trust = Credentials()
+        self.connections = Connections(
+            settings, live, store, vault, lambda files: trust.context_for(TlsFiles(*files), public_too=True)
+        )
         self.quotas = Quotas(redis, self.notify, inherits=infrastructure.inherits_quotas)
         self.cache = ResultCache(redis)
         self.discovery = Discovery(settings, redis, store, self.notify)
@@ -193,6 +200,7 @@ class Gateway:
                 self.discovery,
                 self.adapters,
                 self.oidc,
+                self.connections,
                 self.background,
             ):
                 if part:
@@ -217,6 +225,7 @@ class Gateway:
             self.background.every(0.25, self.mcp_watch.check)
             self.background.every(RETENTION_S, Retention(self.store, self.settings).sweep)
             self.background.every(FILES_S, self.files.sweep)
+            self.background.every(CONNECTIONS_S, self.connections.sweep)
             self.telemetry.start(self.background, front_door=front_door)
             yield
 

@@ -69,6 +69,7 @@ async def running_gateway(settings: Settings) -> AsyncIterator[Running]:
     configure_logs(settings)
     with hold_data_folder(settings.data), _bind(settings) as listener:
         async with _started(settings, front_door=True) as (gateway, stop):
+            gateway.connections.listen_at(listener.getsockname()[1])
             config = uvicorn.Config(
                 create_api(gateway),
                 log_config=None,

@@ -42,6 +42,19 @@ class CallLoop(Forbidden):
     code = "call_loop"
 
 
+class ConnectionRequired(Forbidden):
+    """The user has no usable connection to a target. Without a `connect_url`, no link could give them one."""
+
+    code, next = "connection_required", Next.ASK_HUMAN
+
+    def __init__(self, message: str, *, connection: str, connect_url: str | None = None) -> None:
+        super().__init__(message)
+        self.connection, self.connect_url = connection, connect_url
+
+    def info(self) -> ErrorInfo:
+        return super().info().model_copy(update={"connection": self.connection, "connect_url": self.connect_url})
+
+
 class NotFound(ReachError):
     code, status, next = "not_found", 404, Next.FIX_ARGUMENTS
 
@@ -56,6 +69,18 @@ class ToolRetired(NotFound):
 
 class FileLost(NotFound):
     code = "file_lost"
+
+
+class LinkExpired(ReachError):
+    """A link or a sign-in that was used, has expired, or never was."""
+
+    code, status, next = "link_expired", 410, Next.ASK_HUMAN
+
+
+class NotGranted(ReachError):
+    """The user or the provider refused, or the provider's answer cannot be trusted."""
+
+    code, status, next = "not_granted", 400, Next.ASK_HUMAN
 
 
 class Conflict(ReachError):
