@@ -13,7 +13,7 @@ from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.explain import Explainer
 from app.services.files import FileAccess
-from app.services.read_access import require_admin
+from app.services.read_access import require_admin, require_unbound
 from app.services.readiness import Readiness
 from app.services.records import Records
 from app.services.sessions import Sessions
@@ -43,6 +43,11 @@ def part(kind: type) -> Any:
 
 async def _caller(request: Request) -> Caller:
     caller: Caller = request.state.caller
+    return caller
+
+
+async def _unbound(request: Request) -> Caller:
+    require_unbound(caller := await _caller(request))
     return caller
 
 
@@ -79,6 +84,7 @@ TheTelemetry = Annotated[Telemetry, part(Telemetry)]
 TheTools = Annotated[Tools, part(Tools)]
 
 CurrentCaller = Annotated[Caller, Depends(_caller)]
+UnboundCaller = Annotated[Caller, Depends(_unbound)]
 CurrentAdmin = Annotated[Caller, Depends(_admin)]
 CurrentOrigin = Annotated[Origin, Depends(_origin)]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most items on a page.")]

@@ -1,9 +1,8 @@
 import asyncio
 from collections.abc import AsyncIterator
 from typing import Annotated
-from urllib.parse import unquote
 
-from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from starlette.requests import ClientDisconnect
 
 from agent_reach.files import File
@@ -19,20 +18,10 @@ MAX_PAUSE_S = 60
 _BYTES = {"content": {"*/*": {"schema": {"type": "string", "format": "binary"}}}}
 
 
-async def _user_id(
-    x_user_id: Annotated[str | None, Header(description="The user whose file it is.")] = None,
-) -> str | None:
-    return None if x_user_id is None else unquote(x_user_id.encode("latin-1"))
-
-
-UserId = Annotated[str | None, Depends(_user_id)]
-
-
 @router.post("", openapi_extra={"requestBody": _BYTES})
 async def upload_file(
     request: Request,
     caller: CurrentCaller,
-    user_id: UserId,
     files: TheFileAccess,
     filename: Annotated[str | None, Query(max_length=1000)] = None,
 ) -> File:
@@ -45,19 +34,19 @@ async def upload_file(
     # What curl calls any body unless it is told better.
     stated = None if content_type.lower() == "application/x-www-form-urlencoded" else content_type
     return await files.upload(
-        caller, user_id, _body(request), filename=filename, content_type=stated, size=int(size) if size else None
+        caller, _body(request), filename=filename, content_type=stated, size=int(size) if size else None
     )
 
 
 @router.get("/{file}", response_class=Response, responses={200: _BYTES})
-async def download_file(file: str, caller: CurrentCaller, user_id: UserId, files: TheFileAccess) -> Response:
+async def download_file(file: str, caller: CurrentCaller, files: TheFileAccess) -> Response:
     """For its owner, and for an approver of a call that sends it."""
-    return attachment(*await files.fetch(caller, user_id, file))
+    return attachment(*await files.fetch(caller, file))
 
 
 @router.delete("/{file}", status_code=204)
-async def delete_file(file: str, caller: CurrentCaller, user_id: UserId, files: TheFileAccess) -> None:
-    await files.delete(caller, user_id, file)
+async def delete_file(file: str, caller: CurrentCaller, files: TheFileAccess) -> None:
+    await files.delete(caller, file)
 
 
 async def _body(request: Request) -> AsyncIterator[bytes]:

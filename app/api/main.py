@@ -83,7 +83,7 @@ def create_api(gateway: Gateway) -> FastAPI:
     mount_console(api)
     for module in ROUTERS:
         api.include_router(module.router)
-    api.add_middleware(RequestChecks, settings, gateway.authenticator, gateway.duplicates)
+    api.add_middleware(RequestChecks, settings, gateway.authenticator, gateway.duplicates, gateway.live)
     for kind in (ReachError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _refuse)
     _describe_bearer(api)

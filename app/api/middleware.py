@@ -10,10 +10,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.responses import refusal
 from core.auth.authenticator import Authenticator
+from core.auth.binding import USER_HEADER, user_named
+from core.auth.identity import Caller
 from core.base.errors import Forbidden, InvalidRequest, ReachError, TooLarge, Unauthenticated
 from core.base.settings import Settings
 from core.calls.admission import Origin
 from core.calls.duplicates import Duplicates
+from core.catalog.live import LiveCatalog
+from core.policy.access import bind
 
 MAX_DEPTH = 64
 # A whole configuration, sent by `apply` or `diff`.
@@ -31,11 +35,19 @@ _FORMS = ("/console", "/connect/")
 class RequestChecks:
     """Leaves `caller` and `origin` in the request's state."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, authenticator: Authenticator, duplicates: Duplicates) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        settings: Settings,
+        authenticator: Authenticator,
+        duplicates: Duplicates,
+        live: LiveCatalog | None = None,
+    ) -> None:
         self._app = app
         self._settings = settings
         self._authenticator = authenticator
         self._duplicates = duplicates
+        self._live = live
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -78,6 +90,8 @@ class RequestChecks:
             tenant = request.state.caller.tenant
             if unquote(headers.get("x-reach-tenant", tenant)) != tenant:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {tenant}.")
+            if "x-user-id" in headers:
+                request.state.caller = self._bound(request)
         if "\0" in path or b"%00" in request.scope["query_string"]:
             raise InvalidRequest("The URL holds a NUL character.")
         if path == UPLOADS:
@@ -91,6 +105,12 @@ class RequestChecks:
             others = [header for header in request.scope["headers"] if header[0] != b"content-type"]
             request.scope["headers"] = [*others, (b"content-type", b"application/json")]
         return body
+
+    def _bound(self, request: Request) -> Caller:
+        if self._live is None:
+            raise Forbidden(f"{USER_HEADER} cannot be checked without the catalog's roles.")
+        values = [value for name, value in request.scope["headers"] if name == b"x-user-id"]
+        return bind(self._live.current, request.state.caller, user_named(values))
 
     def _challenge(self, request: Request) -> str:
         if not self._settings.oidc_issuer:

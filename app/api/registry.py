@@ -2,7 +2,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from app.api.dependencies import CurrentCaller, Cursor, Limit, TheRegistry
+from app.api.dependencies import Cursor, Limit, TheRegistry, UnboundCaller
 from app.registry.messages import ApplyRequest, ApplyResult, Export, Proposal, RollbackRequest, VersionDetail
 from core.base.paging import Page
 from core.registry.diff import Diff
@@ -13,20 +13,20 @@ Name = Annotated[str | None, Query(max_length=200)]
 
 
 @router.post("/diff")
-async def diff(body: Proposal, caller: CurrentCaller, registry: TheRegistry) -> Diff:
+async def diff(body: Proposal, caller: UnboundCaller, registry: TheRegistry) -> Diff:
     """What these files would change, and for whom."""
     return await registry.diff(caller, body)
 
 
 @router.post("/apply")
-async def apply(body: ApplyRequest, caller: CurrentCaller, registry: TheRegistry, response: Response) -> ApplyResult:
+async def apply(body: ApplyRequest, caller: UnboundCaller, registry: TheRegistry, response: Response) -> ApplyResult:
     """Validate, dry-run and publish. 202 if the change waits for approval."""
     return _answered(await registry.apply(caller, body), response)
 
 
 @router.post("/rollback")
 async def rollback(
-    caller: CurrentCaller, registry: TheRegistry, response: Response, body: RollbackRequest | None = None
+    caller: UnboundCaller, registry: TheRegistry, response: Response, body: RollbackRequest | None = None
 ) -> ApplyResult:
     """Publish an earlier version again. 202 if the change waits for approval."""
     return _answered(await registry.rollback(caller, body or RollbackRequest()), response)
@@ -34,19 +34,19 @@ async def rollback(
 
 @router.get("/versions")
 async def history(
-    caller: CurrentCaller, registry: TheRegistry, tool: Name = None, cursor: Cursor = None, limit: Limit = 50
+    caller: UnboundCaller, registry: TheRegistry, tool: Name = None, cursor: Cursor = None, limit: Limit = 50
 ) -> Page[Publication]:
     """Who published what, when and why; newest first."""
     return await registry.history(caller, tool=tool, cursor=cursor, limit=limit)
 
 
 @router.get("/versions/{version}")
-async def show_version(version: str, caller: CurrentCaller, registry: TheRegistry) -> VersionDetail:
+async def show_version(version: str, caller: UnboundCaller, registry: TheRegistry) -> VersionDetail:
     return await registry.show(caller, version)
 
 
 @router.get("/export")
-async def export(caller: CurrentCaller, registry: TheRegistry, version: Name = None, team: Name = None) -> Export:
+async def export(caller: UnboundCaller, registry: TheRegistry, version: Name = None, team: Name = None) -> Export:
     """The files of a version as they were typed. By default, the latest."""
     return await registry.export(caller, version, team)
 

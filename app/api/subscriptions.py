@@ -1,6 +1,6 @@
 from fastapi import APIRouter
 
-from app.api.dependencies import CurrentCaller, Cursor, Limit, TheSubscriptions
+from app.api.dependencies import CurrentCaller, Cursor, Limit, TheSubscriptions, UnboundCaller
 from app.registry.subscriptions import Notice, SubscribeRequest, Subscription
 from core.base.paging import Page
 
@@ -16,14 +16,14 @@ async def list_subscriptions(
 
 @router.put("/subscriptions/{tool:path}")
 async def subscribe(
-    tool: str, caller: CurrentCaller, subscriptions: TheSubscriptions, body: SubscribeRequest | None = None
+    tool: str, caller: UnboundCaller, subscriptions: TheSubscriptions, body: SubscribeRequest | None = None
 ) -> Subscription:
     """Be told of changes to a tool, and perhaps pin its major version."""
     return await subscriptions.subscribe(caller, tool, body or SubscribeRequest())
 
 
 @router.delete("/subscriptions/{tool:path}", status_code=204)
-async def unsubscribe(tool: str, caller: CurrentCaller, subscriptions: TheSubscriptions) -> None:
+async def unsubscribe(tool: str, caller: UnboundCaller, subscriptions: TheSubscriptions) -> None:
     await subscriptions.unsubscribe(caller, tool)
 
 

@@ -11,6 +11,7 @@ from app.cli.common import (
     DEFAULT_URL,
     ApiKey,
     AsJson,
+    AsUser,
     Url,
     client,
     every_item,
@@ -64,6 +65,7 @@ def call(
     api_key: ApiKey = None,
     as_json: AsJson = False,
     select: Select = None,
+    as_user: AsUser = None,
 ) -> None:
     """Call a tool, as in: agent-reach call refund_create order_id=A7 amount:=5"""
     given: dict[str, Any] = {}
@@ -75,21 +77,28 @@ def call(
             raise InvalidRequest(f"{word} is not a JSON object, name=text or name:=JSON.")
         else:
             given[name.removesuffix(":")] = json_option(value, name) if name.endswith(":") else value
-    reach = client(url, api_key)
+    reach = client(url, api_key, as_user)
     context = {"user": json_option(user, "--user"), "session_id": session}
     show(reach.call(tool, given, select=select, idempotency_key=idempotency_key, **context), as_json)
 
 
 def result(
-    call_id: CallId, url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False, select: Select = None
+    call_id: CallId,
+    url: Url = DEFAULT_URL,
+    api_key: ApiKey = None,
+    as_json: AsJson = False,
+    select: Select = None,
+    as_user: AsUser = None,
 ) -> None:
     """Show a call's result, or where it stands."""
-    show(client(url, api_key).get_call(call_id, select=select), as_json)
+    show(client(url, api_key, as_user).get_call(call_id, select=select), as_json)
 
 
-def cancel(call_id: CallId, url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
+def cancel(
+    call_id: CallId, url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False, as_user: AsUser = None
+) -> None:
     """Cancel a call or a chain. A write that has been sent cannot be cancelled."""
-    show(client(url, api_key).cancel(call_id), as_json, failing=False)
+    show(client(url, api_key, as_user).cancel(call_id), as_json, failing=False)
 
 
 def resolve(
@@ -106,9 +115,9 @@ def resolve(
     show(settled, as_json, failing=False)
 
 
-def tools(url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False) -> None:
+def tools(url: Url = DEFAULT_URL, api_key: ApiKey = None, as_json: AsJson = False, as_user: AsUser = None) -> None:
     """List the tools that your key may use."""
-    found = every_item(client(url, api_key), "/v1/tools")
+    found = every_item(client(url, api_key, as_user), "/v1/tools")
     if as_json:
         return print_json({"items": found, "next_cursor": None})
     return print_table(found, ["name", "idempotency", "description"], empty="No tool is open to this key.")

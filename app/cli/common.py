@@ -25,6 +25,9 @@ Url = Annotated[str, typer.Option("--url", envvar="AGENT_REACH_URL", help="The g
 ApiKey = Annotated[
     str | None, typer.Option("--api-key", envvar="AGENT_REACH_API_KEY", help="Your key.", show_default=False)
 ]
+AsUser = Annotated[
+    str | None, typer.Option("--as-user", metavar="ID", help="Act for this user, and reach only what is theirs.")
+]
 Data = Annotated[Path | None, typer.Option("--data", help="The data folder.", show_default=".agent-reach")]
 Db = Annotated[str | None, typer.Option("--db", metavar="DSN", help="An outside database, such as postgres://…")]
 
@@ -47,12 +50,13 @@ def settings_from(**flags: Any) -> "Settings":
         raise SetupError(str(error)) from None
 
 
-def client(url: str, api_key: str | None) -> "ReachClient":
+def client(url: str, api_key: str | None, as_user: str | None = None) -> "ReachClient":
     from agent_reach import ReachClient
 
     if not api_key:
         raise SetupError("Set AGENT_REACH_API_KEY to a key. `agent-reach keys create NAME` makes one.")
-    return ReachClient(base_url=url, api_key=api_key, max_retries=1)
+    reach = ReachClient(base_url=url, api_key=api_key, max_retries=1)
+    return reach if as_user is None else reach.as_user(as_user)
 
 
 def every_item(reach: "ReachClient", path: str) -> list[dict[str, Any]]:

@@ -4,12 +4,14 @@ import asyncio
 import sys
 import threading
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 import mcp_types as types
 from mcp.shared.inbound import encode_header_value
 from pydantic_core import from_json, to_json
 
+from core.auth.binding import USER_HEADER
 from core.base.errors import SetupError
 
 Message = dict[str, Any]
@@ -21,10 +23,14 @@ _BROKE_OFF = (
 )
 
 
-async def bridge(url: str, api_key: str, *, list_all: bool, wait_ms: int | None = None) -> None:
+async def bridge(
+    url: str, api_key: str, *, list_all: bool, wait_ms: int | None = None, as_user: str | None = None
+) -> None:
     if not (api_key.isascii() and api_key.isprintable()):
         raise SetupError("The API key holds characters that no key has.")
     headers = {"Authorization": f"Bearer {api_key}", "Accept": "application/json, text/event-stream"}
+    if as_user is not None:
+        headers[USER_HEADER] = quote(as_user)
     async with httpx.AsyncClient(headers=headers, timeout=httpx.Timeout(None, connect=_CONNECT_S)) as http:
         await Bridge(http, _endpoint(url, list_all, wait_ms)).run()
 

@@ -26,7 +26,7 @@ async def add_files(
     for about in described[:MAX_BLOCKS]:
         # It may have been deleted, be masked, or be another's, whose result an admin reads.
         with suppress(ReachError):
-            file, content = await files.fetch(caller, None, str(about.get("file")))
+            file, content = await files.fetch(caller, str(about.get("file")))
             media_type = file.content_type.partition(";")[0].strip().lower()
             if file.sha256 in present:
                 continue

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from agent_reach import Next, Result, Status
 from agent_reach.files import File
 from app.runtime.launcher import Launcher
-from app.services.read_access import masks_for, reader_masks
+from app.services.read_access import masks_for, owns, reader_masks
 from core.auth.identity import Caller, person_of
 from core.auth.oidc import claim_in
 from core.auth.switches import Switches
@@ -139,6 +139,9 @@ class Approvals:
 
     async def _find(self, approver: Caller, call_id: str) -> tuple[CallRow, list[Verdict]]:
         row = await self.states.row(call_id)
+        # This leaves a bound request only calls to which it is a party, so it can decide on none.
+        if approver.bound_user is not None and not owns(approver, row):
+            raise NotFound("No such call.")
         verdicts = await self.store.read(lambda connection: approvals.verdicts(connection, call_id))
         if not verdicts or (row.tenant != approver.tenant and not approver.is_admin):
             raise NotFound("No such call.")

@@ -16,7 +16,7 @@ from core.store.files import awaits_role
 
 @dataclass(frozen=True)
 class FileAccess:
-    """`user_id` binds a request to one user. Without it, a caller reaches its users' files as it does their results."""
+    """A caller that is bound to no user reaches its users' files, as it does their results."""
 
     live: LiveCatalog
     store: Store
@@ -26,36 +26,37 @@ class FileAccess:
     async def upload(
         self,
         caller: Caller,
-        user_id: str | None,
         chunks: AsyncIterable[bytes],
         *,
         filename: str | None,
         content_type: str | None,
         size: int | None,
     ) -> File:
-        owner = self._owner(caller, user_id)
+        owner = self._owner(caller)
         return await self.files.save(owner, chunks, filename=filename, content_type=content_type, size=size)
 
-    async def fetch(self, caller: Caller, user_id: str | None, file_id: str) -> tuple[File, AsyncIterator[bytes]]:
-        kept, owns = await self._find(caller, user_id, file_id)
-        if not owns and not (user_id is None and await self._approves(caller, kept)):
+    async def fetch(self, caller: Caller, file_id: str) -> tuple[File, AsyncIterator[bytes]]:
+        kept, owns = await self._find(caller, file_id)
+        if not owns and not (caller.bound_user is None and await self._approves(caller, kept)):
             raise no_such_file()
         return kept.file, await self.files.read(kept)
 
-    async def delete(self, caller: Caller, user_id: str | None, file_id: str) -> None:
-        _, owns = await self._find(caller, user_id, file_id)
+    async def delete(self, caller: Caller, file_id: str) -> None:
+        _, owns = await self._find(caller, file_id)
         if not owns:
             raise no_such_file()
         await self.files.delete(file_id)
 
-    async def _find(self, caller: Caller, user_id: str | None, file_id: str) -> tuple[Kept, bool]:
-        owner = self._owner(caller, user_id)
+    async def _find(self, caller: Caller, file_id: str) -> tuple[Kept, bool]:
+        owner = self._owner(caller)
         kept = (await self.files.find([file_id]))[file_id]
-        return kept, self.files.belongs(kept, owner, any_user=user_id is None)
+        if caller.bound_user is None:
+            return kept, self.files.belongs(kept, owner, any_user=True)
+        return kept, kept.row.user_id is not None and self.files.belongs(kept, owner)
 
-    def _owner(self, caller: Caller, user_id: str | None) -> Owner:
+    def _owner(self, caller: Caller) -> Owner:
         self.switches.check(caller)
-        return Owner.of(subject_for(self.live.current, caller, {"id": user_id}))
+        return Owner.of(subject_for(self.live.current, caller, None))
 
     async def _approves(self, caller: Caller, kept: Kept) -> bool:
         asked = partial(awaits_role, file_id=kept.row.id, roles=caller.roles)

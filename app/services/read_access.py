@@ -3,7 +3,8 @@
 from typing import Any
 
 from agent_reach import Result
-from core.auth.identity import AUDITOR, Caller
+from core.auth.binding import USER_HEADER
+from core.auth.identity import Caller
 from core.base.errors import Forbidden
 from core.catalog.catalog import Catalog
 from core.catalog.tools import Tool
@@ -13,17 +14,24 @@ from core.policy.masking import Masker
 from core.store.calls import CallRow
 
 
+def require_unbound(caller: Caller) -> None:
+    """For what concerns all the users of a key, or all keys."""
+    if caller.bound_user is not None:
+        raise Forbidden(f"This is not done for one user. Send it without {USER_HEADER}.")
+
+
 def require_admin(caller: Caller) -> None:
+    require_unbound(caller)
     if not caller.is_admin:
         raise Forbidden("This needs the role admin.")
 
 
 def owns(caller: Caller, row: CallRow) -> bool:
-    return (caller.tenant, caller.id) == (row.tenant, row.caller)
+    return (caller.tenant, caller.id) == (row.tenant, row.caller) and caller.bound_user in (None, row.user_id)
 
 
 def may_read(caller: Caller, row: CallRow) -> bool:
-    return owns(caller, row) or caller.is_admin or (AUDITOR in caller.roles and caller.tenant == row.tenant)
+    return owns(caller, row) or caller.is_admin or (caller.is_auditor and caller.tenant == row.tenant)
 
 
 def masks_for(catalog: Catalog, reader: Caller, tool: Tool, arguments: Any) -> tuple[Mask, ...]:

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from agent_reach import Result, Status
 from app.services.read_access import reader_masks, result_for
-from core.auth.identity import AUDITOR, Caller
+from core.auth.identity import Caller
 from core.base.model import Frozen
 from core.calls.requests import Label
 from core.catalog.catalog import Catalog
@@ -43,10 +43,10 @@ Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]+$"
 
 
 def scope_of(reader: Caller) -> Scope:
-    """The rows that `viewing.may_read` allows."""
+    """The rows that `may_read` allows."""
     if reader.is_admin:
         return Scope()
-    return Scope(reader.tenant, None if AUDITOR in reader.roles else reader.id)
+    return Scope(reader.tenant, None if reader.is_auditor else reader.id, reader.bound_user)
 
 
 class Filter(Frozen):

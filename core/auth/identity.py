@@ -33,7 +33,12 @@ class Caller(Message):
 
     @property
     def is_admin(self) -> bool:
-        return ADMIN in self.roles
+        """Not while it is bound: an admin reads everything, and can make itself a key that is bound to nobody."""
+        return ADMIN in self.roles and self.bound_user is None
+
+    @property
+    def is_auditor(self) -> bool:
+        return AUDITOR in self.roles and self.bound_user is None
 
 
 class Subject(Message):
@@ -52,3 +57,9 @@ def account_holder(subject: Subject) -> str | None:
     if (user_id := subject.user.get("id")) is not None:
         return str(user_id)
     return None if subject.may_assert else subject.caller.id
+
+
+def recorded_user(subject: Subject) -> str | None:
+    """Its user's id as records hold it. PostgreSQL takes no NUL, and to drop one would give another user's id."""
+    user_id = subject.user.get("id")
+    return None if user_id is None else str(user_id).replace("\0", "\ufffd")[:200]

@@ -63,4 +63,4 @@ async def check_credential(call: Call, keys: Keys) -> Caller:
     current = await keys.caller_with_key(caller.key_id) or await keys.caller_named(caller.id, caller.tenant)
     if current is None:
         raise Unauthenticated("The key that made this call has been revoked, and its caller has no other.")
-    return current
+    return current if caller.bound_user is None else current.model_copy(update={"bound_user": caller.bound_user})

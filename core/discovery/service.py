@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from redis.asyncio import Redis
 
-from core.auth.identity import Caller, Subject
+from core.auth.identity import Subject, recorded_user
 from core.base.background import repeat
 from core.base.ids import new_id
 from core.base.settings import Settings
@@ -80,15 +80,17 @@ class Discovery:
             warnings = (warning, BEHIND if indexed.catalog.version != catalog.version else None, *answer.warnings)
             answer = answer.model_copy(update={"cached": cached, "warnings": tuple(filter(None, warnings))})
         if request.session_id or request.request_id:
-            self._record(subject.caller, request, answer)
+            self._record(subject, request, answer)
         return answer
 
-    def _record(self, caller: Caller, request: DiscoverRequest, answer: Discovered) -> None:
+    def _record(self, subject: Subject, request: DiscoverRequest, answer: Discovered) -> None:
+        caller = subject.caller
         row = {
             "id": new_id(),
             "at": time.time(),
             "tenant": caller.tenant,
             "caller": caller.id,
+            "user_id": recorded_user(subject),
             "session_id": request.session_id,
             "request_id": request.request_id,
             # PostgreSQL cannot store a NUL.

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, cast
 from weakref import WeakKeyDictionary, ref
 
+from core.auth.binding import USER_HEADER
 from core.auth.identity import ASSERT_USER, Caller, Subject
 from core.base.errors import Forbidden, InvalidRequest
 from core.catalog.catalog import Catalog
@@ -60,6 +61,13 @@ def prepare(catalog: Catalog) -> None:
     visible_tools(catalog, Subject(caller=Caller(id="")))
 
 
+def bind(catalog: Catalog, caller: Caller, user_id: str) -> Caller:
+    """The caller, acting for that user alone. Raises Forbidden if its credential cannot vouch for them."""
+    bound = caller.model_copy(update={"bound_user": user_id})
+    subject_for(catalog, bound, None)
+    return bound
+
+
 def subject_for(catalog: Catalog, caller: Caller, user: dict[str, Any] | None) -> Subject:
     """Raises Forbidden if `user` says more than the credential can vouch for."""
     said = {name: value for name, value in (user or {}).items() if value is not None}
@@ -67,6 +75,8 @@ def subject_for(catalog: Catalog, caller: Caller, user: dict[str, Any] | None) -
         raise InvalidRequest(f"`user` may have at most {MAX_USER_BYTES} bytes.")
     roles, permissions = caller.roles, _permissions(catalog, caller.roles, caller.permissions)
     may_assert = matcher(permissions)(ASSERT_USER)
+    if caller.bound_user is not None:
+        said = _of_bound_user(caller, said, may_assert=may_assert)
     _check_assertions(caller, said, may_assert=may_assert)
     if "role" in said:
         if said["role"] not in caller.roles:
@@ -81,6 +91,15 @@ def subject_for(catalog: Catalog, caller: Caller, user: dict[str, Any] | None) -
 
 def _permissions(catalog: Catalog, roles: tuple[str, ...], own: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted({*own, *(permission for role in roles for permission in catalog.roles.get(role, ()))}))
+
+
+def _of_bound_user(caller: Caller, said: Mapping[str, Any], *, may_assert: bool) -> dict[str, Any]:
+    if not may_assert and caller.claims.get("id") != caller.bound_user:
+        raise Forbidden(f"{USER_HEADER} needs the permission `{ASSERT_USER}`, or a JWT for that same person.")
+    if str(said.get("id", caller.bound_user)) != caller.bound_user:
+        # What was said of someone else is not true of this user. A role stays, since it only narrows.
+        said = {"role": said["role"]} if "role" in said else {}
+    return {**said, "id": caller.bound_user}
 
 
 def _check_assertions(caller: Caller, said: Mapping[str, Any], *, may_assert: bool) -> None:

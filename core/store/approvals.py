@@ -53,6 +53,9 @@ def record_verdict(connection: Connection, call_id: str, verdict: Verdict) -> No
 
 def waiting_for(connection: Connection, approver: Caller, *, after: str | None, limit: int) -> list[CallRow]:
     """Oldest first. An admin sees them all, though it decides only with the role."""
+    if approver.bound_user is not None:
+        # It reaches only its user's calls, and nobody decides on their own.
+        return []
     query = select(calls).where(calls.c.status == Status.PENDING_APPROVAL, calls.c.id > (after or ""))
     if not approver.is_admin:
         own = select(approvals.c.role).where(approvals.c.invocation_id == calls.c.id)

@@ -16,6 +16,7 @@ discoveries = Table(
     Column("at", Double, nullable=False),
     Column("tenant", String, nullable=False),
     Column("caller", String, nullable=False),
+    Column("user_id", String),
     Column("session_id", String),
     Column("request_id", String),
     Column("task", Text, nullable=False),

@@ -44,6 +44,7 @@ class Scope:
 
     tenant: str | None = None
     caller: str | None = None
+    user_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Search:
 
 def conditions(connection: Connection, table: Table, search: Search) -> list[Any]:
     scope = {"tenant": search.scope.tenant, "actor" if table is actions else "caller": search.scope.caller}
+    if table is not actions:
+        scope["user_id"] = search.scope.user_id
     wanted = [(name, value) for name, value in (*scope.items(), *search.equal.items()) if value is not None]
     leading = () if search.any_id else _narrowest(wanted)
 
@@ -68,6 +71,10 @@ def conditions(connection: Connection, table: Table, search: Search) -> list[Any
         return table.c[name].concat("") if hidden else table.c[name]
 
     found: list[Any] = [column(name) == value for name, value in wanted]
+    if table is actions and search.scope.user_id is not None:
+        # An action names no user. It is a user's if it was done to a call of theirs.
+        theirs = conditions(connection, calls, Search(search.scope))
+        found.append(actions.c.subject.in_(select(calls.c.id).where(*theirs)))
     if table is calls and leading == ("tenant",):
         found.append(_BY_TENANT)
     if search.any_id:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
-from urllib.parse import quote
 from uuid import uuid4
 
 from agent_reach.errors import GatewayError, Unavailable
@@ -181,23 +180,22 @@ class Api(Connection):
         *,
         filename: str | None = None,
         content_type: str | None = None,
-        user_id: str | None = None,
     ) -> Flow[File]:
         """Store bytes, or the file at a path. Its `handle` is then an argument. The type follows from the name."""
         if isinstance(content, PathLike):
             filename, content = filename or Path(content).name, Path(content).read_bytes()
-        headers = given({"Content-Type": content_type}) | _as_user(user_id)
+        headers = given({"Content-Type": content_type})
         params = {"filename": filename}
         answer = yield from self._send("POST", "/v1/files", content=content, params=params, headers=headers, safe=True)
         return File.model_validate(answer)
 
     @operation
-    def download(self, file: str, *, user_id: str | None = None) -> Flow[bytes]:
-        return self._send("GET", f"/v1/files/{segment(file)}", headers=_as_user(user_id), raw=True)
+    def download(self, file: str) -> Flow[bytes]:
+        return self._send("GET", f"/v1/files/{segment(file)}", raw=True)
 
     @operation
-    def delete_file(self, file: str, *, user_id: str | None = None) -> Flow[None]:
-        return self._send("DELETE", f"/v1/files/{segment(file)}", headers=_as_user(user_id))
+    def delete_file(self, file: str) -> Flow[None]:
+        return self._send("DELETE", f"/v1/files/{segment(file)}")
 
     @operation
     def session(self, session_id: str) -> Flow[dict[str, Any]]:
@@ -232,7 +230,8 @@ class Api(Connection):
         """
         arguments = original_arguments(tool.input_schema, arguments)
         names = renaming(tool.input_schema if renamed else {})
-        asked = [tool.name, arguments, tool._context.get("user"), tool._context.get("session_id")]
+        user = self._headers.get("X-User-Id"), tool._context.get("user")
+        asked = [tool.name, arguments, user, tool._context.get("session_id")]
         digest = hashlib.sha256(json.dumps(asked, sort_keys=True, default=str).encode()).hexdigest()
         repeated = digest in self._unsettled
         key = self._unsettled.setdefault(digest, uuid4().hex)
@@ -302,10 +301,6 @@ class Api(Connection):
             if outcome.status not in through or time.monotonic() >= deadline:
                 return outcome
             yield max(0.0, min(asked_at + MIN_POLL_S, deadline) - time.monotonic())
-
-
-def _as_user(user_id: str | None) -> dict[str, str]:
-    return {} if user_id is None else {"X-User-Id": quote(user_id)}
 
 
 def _deadline(wait_ms: int) -> float:

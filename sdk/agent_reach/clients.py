@@ -1,10 +1,12 @@
 """The two clients. They differ only in how they send and sleep."""
 
 import asyncio
+import copy
 import threading
 import time
 from collections.abc import Mapping
 from typing import Any, Self, TypeVar, Unpack
+from urllib.parse import quote
 
 import httpx
 
@@ -24,6 +26,19 @@ class _Client(Api):
     """Frameworks call a tool with or without a loop, whichever client it came from, so both can do both."""
 
     _http: httpx.Client | None = None
+    # The client whose connections this one uses, and which alone closes them.
+    _lender: Self | None = None
+
+    def as_user(self, user_id: str) -> Self:
+        """A client that acts for this user, and reaches only what is theirs. So do the tools that it finds.
+
+        It shares this client's connections, so make one for each request if you like. It needs no closing.
+        """
+        bound = copy.copy(self)
+        bound._lender = self._lender or self
+        bound._headers = httpx.Headers(self._headers, encoding="utf-8")
+        bound._headers["X-User-Id"] = quote(user_id)
+        return bound
 
     async def action(
         self,
@@ -63,6 +78,8 @@ class _Client(Api):
             answer = await (self._transmit_async(step) if isinstance(step, httpx.Request) else asyncio.sleep(step))
 
     def _transmit(self, request: httpx.Request) -> httpx.Response | httpx.RequestError:
+        if self._lender:
+            return self._lender._transmit(request)
         with _opening:
             http = self._http = self._http or httpx.Client(**{"limits": LIMITS, **self._httpx_options})
         try:
@@ -74,7 +91,7 @@ class _Client(Api):
         raise NotImplementedError
 
     def _close(self) -> None:
-        if http := self._http:
+        if not self._lender and (http := self._http):
             self._http = None
             http.close()
 
@@ -107,6 +124,8 @@ class AsyncReachClient(_Client):
         return await self._await(flow)
 
     async def _transmit_async(self, request: httpx.Request) -> httpx.Response | httpx.RequestError:
+        if self._lender:
+            return await self._lender._transmit_async(request)
         loop, pool = asyncio.get_running_loop(), self._pool
         # Connections belong to the loop that opened them, and each `asyncio.run` makes a new loop.
         if pool is None or pool[0] is not loop:
@@ -119,7 +138,7 @@ class AsyncReachClient(_Client):
     async def aclose(self) -> None:
         self._close()
         pool, self._pool = self._pool, None
-        if pool and pool[0] is asyncio.get_running_loop():
+        if pool and not self._lender and pool[0] is asyncio.get_running_loop():
             await pool[1].aclose()
 
     async def __aenter__(self) -> Self:

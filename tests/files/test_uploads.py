@@ -165,8 +165,8 @@ async def test_both_clients_upload_download_and_delete(gateway, backend, tmp_pat
         assert client.download(file.file) == PDF
     async with AsyncReachClient(gateway.url, gateway.agent_key) as client:
         assert (await client.upload(path)).sha256 == sha256(PDF)
-        file = await client.upload(b'{"a": 1}', filename="a.json", user_id="王芳")
-        assert await client.download(file.file, user_id="王芳") == b'{"a": 1}'
+        file = await client.as_user("王芳").upload(b'{"a": 1}', filename="a.json")
+        assert await client.as_user("王芳").download(file.file) == b'{"a": 1}'
         await client.delete_file(file.file)
     assert fetch(gateway, file.file).status_code == 404
 

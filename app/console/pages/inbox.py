@@ -71,7 +71,7 @@ async def decide(visit: TheVisit, parts: _TheParts, call_id: str) -> Response:
 
 @router.get("/files/{file_id}")
 async def open_file(visit: TheVisit, files: TheFileAccess, file_id: str) -> Response:
-    return attachment(*await files.fetch(visit.caller, None, file_id))
+    return attachment(*await files.fetch(visit.caller, file_id))
 
 
 async def _what_led_to(visit: Visit, parts: _Parts, approval: Approval, *, outline_only: bool) -> list[Request]:
