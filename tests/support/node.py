@@ -17,20 +17,21 @@ NODE_PACKAGES = (
     "@modelcontextprotocol/sdk@1.32.3",
     "@modelcontextprotocol/server-filesystem@2026.8.31",
 )
+OIDC_PROVIDER = "oidc-provider@9.16.1"
 NODE_22 = "nodejs 22.*"
 GIT_SERVER = "mcp-server-git==2026.10.19"
 
 
-def node_folder():
+def node_folder(packages=NODE_PACKAGES):
     """The folder that holds `node_modules`. Skips the test where there is no Node."""
     if not (shutil.which("node") and shutil.which("npm")):
         pytest.skip("needs Node.js 20 or later, with npm")
 
     def install(folder):
         quietly = ("--no-audit", "--no-fund", "--no-package-lock", "--ignore-scripts")
-        _run("npm", "install", "--prefix", folder, *quietly, *NODE_PACKAGES)
+        _run("npm", "install", "--prefix", folder, *quietly, *packages)
 
-    return _installed("node", NODE_PACKAGES, install)
+    return _installed("node", packages, install)
 
 
 def node_program(name):
