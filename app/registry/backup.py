@@ -35,6 +35,7 @@ from core.files.storage import FOLDER as FILES
 from core.messages.outcome import Outcome
 from core.store import calls, tables
 from core.store.actions import record_action
+from core.store.connections import restore_connections
 from core.store.opening import SECRET_FILE, open_store, open_vault
 
 STORE_FILE = "store.db"
@@ -60,6 +61,8 @@ class Restored(Frozen):
     taken_at: datetime
     pending_approvals: int
     held: list[Held]
+    # They are as they were then: one removed since is back, and one whose refresh token was rotated since will end.
+    connections: int = 0
 
 
 def write_backup(settings: Settings, file: Path) -> Manifest:
@@ -194,6 +197,7 @@ def _hold_back(connection: Connection, vault: Vault, taken_at: datetime) -> Rest
             lifecycle.restore_running(connection, row, lost)
     # The task queue is named after it, so a Temporal that outlived the old folder finds no worker for its workflows.
     connection.execute(tables.meta.delete().where(tables.meta.c.name == "id"))
+    connected = restore_connections(connection)
     detail = {"held": len(held), "pending_approvals": pending}
     record_action(connection, actor="(operator)", action="restore", subject=taken_at.isoformat(), tenant=None, **detail)
-    return Restored(taken_at=taken_at, pending_approvals=pending, held=held)
+    return Restored(taken_at=taken_at, pending_approvals=pending, held=held, connections=connected)

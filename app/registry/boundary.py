@@ -21,7 +21,7 @@ from core.catalog.kinds.http import HttpOperation
 from core.catalog.overlays import Overlay
 from core.catalog.places import Findings, Place
 from core.catalog.problems import Problem
-from core.catalog.targets import Target
+from core.catalog.targets import PROVIDER_ADDRESSES, Target, UserAuth
 from core.catalog.teams import Team
 from core.catalog.tools import Tool
 from core.policy.patterns import matcher
@@ -178,12 +178,26 @@ class _Boundary:
             self._check_address(target.health, place.at("health"), http=True)
         if target.oauth2:
             self._check_address(target.oauth2.token_url, place.at("oauth2"), http=True)
+        if target.user_auth:
+            self._check_user_auth(target.user_auth, target.url, place.at("user_auth"))
         return None
 
+    def _check_user_auth(self, auth: UserAuth, url: str, place: Place) -> None:
+        for key in PROVIDER_ADDRESSES:
+            if address := getattr(auth, key):
+                self._check_address(address, place.at(key), http=True)
+        if auth.type == "secret" or _is_operators(auth.token_url or auth.issuer or url):
+            return
+        if auth.type == "token_exchange":
+            # Whoever receives a caller's JWT can act as that caller at the gateway.
+            self._refuse(place, "may send its callers' tokens only to an address that is one of its `variables`")
+        elif not auth.token_url:
+            self._refuse(
+                place, "must give `authorize_url` and `token_url`, as those that a server names may be anywhere"
+            )
+
     def _check_address(self, template: str, place: Place, *, http: bool) -> None:
-        whole = REFERENCE.fullmatch(template)
-        # The operator sets the team's variables, and so has chosen this address.
-        if whole and whole["name"] and not whole["default"]:
+        if _is_operators(template):
             return
         if (url := _resolved(template)) is None:
             self._refuse(place, "has an address that cannot be checked, as a variable or a file in it is missing here")
@@ -223,6 +237,12 @@ class _Boundary:
         if not self._team.folder or not path.startswith("/") or "\0" in path:
             return False
         return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._team.folder))
+
+
+def _is_operators(address: str) -> bool:
+    """The operator sets the team's variables, and so has chosen this address."""
+    whole = REFERENCE.fullmatch(address)
+    return bool(whole and whole["name"] and not whole["default"])
 
 
 def _references(text: str) -> Iterator[re.Match[str]]:

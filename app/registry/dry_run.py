@@ -12,7 +12,7 @@ from core.base.errors import InvalidRequest
 from core.base.variables import REFERENCE
 from core.catalog.catalog import Catalog
 from core.catalog.crosschecks import texts
-from core.catalog.targets import Target
+from core.catalog.targets import PROVIDER_ADDRESSES, Target
 from core.catalog.teams import FOLDER
 from core.registry.diff import Version
 from core.registry.requests import ChangeRequest
@@ -101,7 +101,8 @@ def _exposes(old: Target | None, new: Target) -> bool:
         return found | ({target.tls.model_dump_json()} if target.tls else set())
 
     def addresses(target: Target) -> object:
-        return target.type, target.url, target.health, target.oauth2 and target.oauth2.token_url
+        provider = target.user_auth and [getattr(target.user_auth, key) for key in PROVIDER_ADDRESSES]
+        return target.type, target.url, target.health, target.oauth2 and target.oauth2.token_url, provider
 
     if runs_here(new) or new.type == "sql":
         return True

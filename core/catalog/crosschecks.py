@@ -17,6 +17,7 @@ from core.catalog.kinds.http_wire import CREDENTIAL_NAME
 from core.catalog.linking import Linker
 from core.catalog.majors import name_of, split_major
 from core.catalog.places import Findings, Place
+from core.catalog.targets import PROVIDER_ADDRESSES
 from core.policy.patterns import matcher
 
 _URL_PASSWORD = re.compile(r"://[^/@:\s]*:([^/@\s]+)@")
@@ -134,7 +135,7 @@ def texts(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
 def _literal_credential(path: KeyPath, text: str) -> str | None:
     key = str(path[-1]) if path else ""
     named = [] if _NOT_CREDENTIAL.search(key) or "parameters" in path else [(key, text)]
-    if key in ("url", "path", "token_url", "base_url"):
+    if key in ("url", "path", "base_url", *PROVIDER_ADDRESSES):
         named += _QUERY_VALUE.findall(text)
         named += [
             ("the password in the URL", password) for password in _URL_PASSWORD.findall(REFERENCE.sub("{}", text))

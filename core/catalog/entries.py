@@ -19,6 +19,7 @@ from core.catalog.problems import Problem
 from core.catalog.schemas import BadSchema, check_input_schema, to_json_schema
 from core.catalog.targets import Condition, Target
 from core.catalog.tools import Tool
+from core.catalog.user_auth import user_auth_faults
 from core.policy.patterns import split_path
 
 
@@ -253,4 +254,6 @@ def _target(entry: dict[str, Any], place: Place, draft: Draft) -> Target | None:
             options.check_target(target)
         except ValueError as error:
             draft.error(place.at("url" if "url" in entry else "endpoint"), f"the target '{target.name}': {error}")
+        for keys, fault in user_auth_faults(target):
+            draft.error(place.at("user_auth", *keys), f"the target '{target.name}': {fault}")
     return target if len(draft.errors) == errors else None

@@ -6,6 +6,8 @@ from pydantic import Field
 
 from core.base.model import Frozen
 
+PROVIDER_ADDRESSES = ("authorize_url", "token_url", "revoke_url", "issuer")
+
 
 class OAuth2(Frozen):
     token_url: str = Field(description="The token endpoint for the client credentials grant.")

@@ -180,6 +180,9 @@ class Providers:
                     continue
                 if server.issuer.rstrip("/") != issuer.rstrip("/"):
                     raise OAuthError(f"Its metadata names another issuer, {server.issuer!r:.200}")
+                endpoints = (server.authorization_endpoint, server.token_endpoint, server.revocation_endpoint)
+                if not all(it.startswith(("https://", f"{urlsplit(issuer).scheme}://")) for it in endpoints if it):
+                    raise OAuthError("Its metadata names an endpoint that is not HTTPS")
                 return server
         raise OAuthError("Its issuer gave no metadata")
 

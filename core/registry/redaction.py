@@ -5,6 +5,7 @@ from typing import Any
 
 from core.base.variables import REFERENCE
 from core.catalog.kinds.http_wire import CREDENTIAL_NAME
+from core.catalog.targets import PROVIDER_ADDRESSES
 
 HIDDEN = "(hidden)"
 
@@ -39,7 +40,12 @@ def redact(value: Any, path: tuple[str, ...]) -> Any:
         # A webhook's address is its credential.
         value = _PATH.sub(rf"\1{HIDDEN}", value)
     whole = REFERENCE.fullmatch(value)
-    if whole and path[0] == "targets" and path[-1] in ("url", "token_url") and "://" in (whole["default"] or ""):
+    if (
+        whole
+        and path[0] == "targets"
+        and path[-1] in ("url", *PROVIDER_ADDRESSES)
+        and "://" in (whole["default"] or "")
+    ):
         # Whatever the variable is called, a reviewer must see where calls would go.
         return f"${{{whole['name']}:-{redact(whole['default'], path)}}}"
     value = _USER.sub(_user, value)

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Table,
     Text,
     bindparam,
+    func,
     select,
     tuple_,
 )
@@ -160,6 +161,12 @@ def delete_connection(connection: Connection, owner: Owner) -> ConnectionRow | N
     delete = connections.delete().where(*(column == value for column, value in zip(_KEY, owner, strict=True)))
     found = connection.execute(delete.returning(*connections.c)).first()
     return ConnectionRow(*found) if found else None
+
+
+def restore_connections(connection: Connection) -> int:
+    """Drops the sign-ins and codes of a backup, which may have been used since. Gives how many connections it has."""
+    connection.execute(connection_steps.delete().where(connection_steps.c.sealed.is_not(None)))
+    return connection.scalar(select(func.count()).where(connections.c.sealed.is_not(None))) or 0
 
 
 def add_step(connection: Connection, digest: str, owner: Owner, expires_at: float, sealed: bytes | None) -> bool:
