@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from agent_reach.adapter import AdapterContext, BaseAdapter
 from agent_reach.faults import AdapterFault, NeverSent, OutcomeUnknown, Refused
+from agent_reach.files import File
 from agent_reach.results import ErrorInfo, Next, Result, Status
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ __all__ = [
     "BaseAdapter",
     "ChainResult",
     "ErrorInfo",
+    "File",
     "GatewayError",
     "NeverSent",
     "Next",
