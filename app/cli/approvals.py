@@ -28,9 +28,8 @@ def approvals(
     if as_json:
         return print_json({"items": waiting, "next_cursor": None})
     warned = ["warnings"] if any(item["warnings"] for item in waiting) else []
-    return print_table(
-        waiting, ["invocation_id", "caller", "tool", "arguments", "expires_at", *warned], empty="Nothing waits."
-    )
+    columns = ["invocation_id", "caller", "tool", "arguments", "expires_at", *warned]
+    return print_table(waiting, columns, empty="Nothing waits for this key's decision.")
 
 
 def approve(

@@ -54,6 +54,15 @@ def _with_numbers(value: Any) -> Any:
     return value
 
 
+def _without_bytes(data: Any) -> Any:
+    """A small file comes with its content, which would fill the screen."""
+    if isinstance(data, list):
+        return [_without_bytes(item) for item in data]
+    if isinstance(data, dict) and {"file", "sha256"} <= data.keys():
+        return {key: value for key, value in data.items() if key != "base64"}
+    return data
+
+
 def chain(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="The steps, as JSON or YAML.")],
     given: Annotated[str | None, typer.Option("--input", help="The chain's input, as JSON.")] = None,
@@ -79,7 +88,9 @@ def chain(
         print_json(shown)
     else:
         typer.echo(f"{result.status}  {result.chain_id}")
-        steps = ({"step": name, **step} for name, step in shown["steps"].items())
+        steps = (
+            {"step": name, **step, "data": _without_bytes(step.get("data"))} for name, step in shown["steps"].items()
+        )
         print_table(steps, ["step", "tool", "status", "duration_ms", "data"])
         if shown.get("output") is not None:
             print_json(shown["output"])

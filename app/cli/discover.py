@@ -1,7 +1,7 @@
 """`discover` and `standing`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +15,20 @@ class Override(StrEnum):
     healthy = "healthy"
 
 
+def _arguments(schema: dict[str, Any]) -> list[dict[str, Any]]:
+    # `true` is a schema too.
+    fields = {name: it if isinstance(it, dict) else {} for name, it in schema.get("properties", {}).items()}
+    return [
+        {
+            "argument": name,
+            "type": field.get("enum") or field.get("type"),
+            "required": "yes" if name in schema.get("required", ()) else "",
+            "description": field.get("description"),
+        }
+        for name, field in fields.items()
+    ]
+
+
 def discover(
     task: Annotated[list[str], typer.Argument(metavar="TASK", help="What needs doing, in plain words.")],
     max_tools: Annotated[int, typer.Option(help="The most tools to show.")] = 8,
@@ -23,6 +37,7 @@ def discover(
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
     as_json: AsJson = False,
+    show_arguments: Annotated[bool, typer.Option("--show-arguments", help="List what each tool takes.")] = False,
 ) -> None:
     """Find the tools that fit a task."""
     body = {
@@ -40,6 +55,10 @@ def discover(
         return typer.echo(printable(answer["reason"]))
     rows = [tool | {"score": f"{tool['score']:.2f}"} for tool in answer["tools"]]
     print_table(rows, ["score", "name", "description"])
+    if show_arguments:
+        for tool in rows:
+            typer.echo(f"\n{printable(tool['name'])} takes:")
+            print_table(_arguments(tool["input_schema"]), ["argument", "type", "required", "description"])
     return typer.echo(f"\nAbout {answer['tokens']} tokens; {answer['tokens_saved']} fewer than the full list.")
 
 
