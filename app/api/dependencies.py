@@ -8,6 +8,7 @@ from activities.calls.tasks import Tasks
 from activities.targets.selection import Targets
 from app.registry.service import Registry
 from app.registry.subscriptions import Subscriptions
+from app.services.accounts import Accounts
 from app.services.approvals import Approvals
 from app.services.calls import Calls
 from app.services.chains import Chains
@@ -61,6 +62,7 @@ async def _origin(request: Request) -> Origin:
     return origin
 
 
+TheAccounts = Annotated[Accounts, part(Accounts)]
 TheApprovals = Annotated[Approvals, part(Approvals)]
 TheCalls = Annotated[Calls, part(Calls)]
 TheChains = Annotated[Chains, part(Chains)]

@@ -12,6 +12,7 @@ from app.cli import (
     calls,
     chain,
     config,
+    connections,
     demo,
     discover,
     evaluate,
@@ -65,6 +66,7 @@ _add(
     subscriptions=registry.subscriptions,
 )
 _add("Use", discover.discover, calls.tools, calls.call, chain.chain, calls.result, calls.cancel, files=files.app)
+_add("Use", connections.connect, connections.connections, connections.disconnect)
 _add(
     "Govern",
     approvals.approvals,
@@ -83,4 +85,6 @@ def main() -> None:
         app()
     except (ReachError, GatewayError) as error:
         typer.echo(f"error: {printable(error.message)}", err=True)
+        if link := getattr(error, "connect_url", None):
+            typer.echo(f"connect_url: {printable(link)}", err=True)
         sys.exit(1)

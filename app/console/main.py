@@ -4,17 +4,18 @@ from pathlib import Path
 
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.console import connecting
 from app.console.formats import url
-from app.console.pages import calls, inbox, overview, playground, sign_in, tools, versions
+from app.console.headers import with_headers
+from app.console.pages import calls, connections, inbox, overview, playground, sign_in, tools, versions
 from app.console.visit import HOME, NotSignedIn, Visit, go_to, guard
 from core.base.errors import InvalidRequest, NotFound, ReachError, describe
+from core.connections.service import LINK_PATH
 
-GUARDED = (inbox, tools, playground, calls, overview, versions)
+GUARDED = (inbox, tools, playground, calls, connections, overview, versions)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -33,28 +34,19 @@ def mount_console(api: FastAPI) -> None:
     console.include_router(sign_in.router)
     for module in GUARDED:
         console.include_router(module.router, dependencies=[Depends(guard)])
+    links = FastAPI(openapi_url=None, redirect_slashes=False)
+    links.state.parts = api.state.parts
+    links.include_router(connecting.router)
     for kind in (ReachError, RequestValidationError, HTTPException, Exception):
         console.add_exception_handler(kind, _error_page)
+        links.add_exception_handler(kind, _link_error_page)
     api.add_route("/console", _home, include_in_schema=False)
-    api.mount("/console", _with_headers(console))
+    api.mount("/console", with_headers(console, _HEADERS))
+    api.mount(LINK_PATH, with_headers(links, connecting.HEADERS))
 
 
 async def _home(_: Request) -> Response:
     return go_to(HOME)
-
-
-def _with_headers(app: ASGIApp) -> ASGIApp:
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        caching = "no-cache" if scope["path"].startswith("/console/static/") else "no-store"
-
-        async def send_with_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update({**_HEADERS, "Cache-Control": caching})
-            await send(message)
-
-        await app(scope, receive, send_with_headers)
-
-    return serve
 
 
 async def _error_page(request: Request, error: Exception) -> Response:
@@ -62,12 +54,21 @@ async def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, NotSignedIn):
         # Every form is sent to the address of its own page, so this is a page to come back to.
         return go_to(url("sign-in", next=None if visit.here == HOME else visit.here))
-    if isinstance(error, ReachError):
-        visit.problem = error
-    elif isinstance(error, RequestValidationError):
-        visit.problem = InvalidRequest(describe(error.errors()))
-    elif isinstance(error, HTTPException):
-        visit.problem = NotFound("No such page.") if error.status_code == 404 else InvalidRequest(error.detail)
-    else:
-        visit.problem = ReachError("The gateway failed. Its log has the cause.")
+    visit.problem = _as_refusal(error)
     return await visit.page("error.html")
+
+
+async def _link_error_page(request: Request, error: Exception) -> Response:
+    visit = await Visit.of(request)
+    visit.problem = _as_refusal(error)
+    return await connecting.problem_page(visit)
+
+
+def _as_refusal(error: Exception) -> ReachError:
+    if isinstance(error, ReachError):
+        return error
+    if isinstance(error, RequestValidationError):
+        return InvalidRequest(describe(error.errors()))
+    if isinstance(error, HTTPException):
+        return NotFound("No such page.") if error.status_code == 404 else InvalidRequest(error.detail)
+    return ReachError("The gateway failed. Its log has the cause.")

@@ -25,6 +25,8 @@ from core.base.vault import Vault
 
 HOME = "/console/"
 SIGN_IN_COOKIE = "reach_sign_in"
+# The same token, for the pages under /connect. A cookie for the whole host would also go to its other applications.
+CONNECT_COOKIE = "reach_connect"
 # Stands in for it on the sign-in form.
 VISITOR_COOKIE = "reach_visitor"
 THEMES = ("auto", "light", "dark")
@@ -86,11 +88,16 @@ class Visit:
         url = self.request.url
         return (self._settings.public_url or f"{url.scheme}://{url.netloc}").rstrip("/")
 
+    @property
+    def is_from_here(self) -> bool:
+        """A neighbouring host can plant a cookie, but cannot make the browser lie about where a form came from."""
+        return self.request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
+
     def cookie(self, name: str) -> str:
         return self.request.cookies.get(name, "")
 
-    async def identify(self) -> bool:
-        self._caller = await self.sign_ins.caller(self.cookie(SIGN_IN_COOKIE))
+    async def identify(self, cookie_name: str = SIGN_IN_COOKIE) -> bool:
+        self._caller = await self.sign_ins.caller(self.cookie(cookie_name))
         return self._caller is not None
 
     def form_token(self, cookie: str) -> str:
@@ -102,8 +109,7 @@ class Visit:
         form = {name: str(value).replace("\r\n", "\n") for name, value in given.items()}
         cookie = self.cookie(cookie_name)
         ours = cookie and hmac.compare_digest(form.get("csrf", "").encode(), self.form_token(cookie).encode())
-        # A neighbouring host can plant a cookie, but cannot make the browser lie about where a form came from.
-        if not ours or self.request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none"):
+        if not ours or not self.is_from_here:
             raise Forbidden("This form is out of date, or came from another site. Load the page again.")
         self.form = form
 
@@ -130,10 +136,12 @@ class Visit:
         text = await asyncio.to_thread(lambda: templates.get_template(template).render({**shared, **values}))
         return HTMLResponse(text, self.problem.status if self.problem else 200)
 
-    def set_cookie(self, response: Response, name: str, value: str, life_s: int | None = None) -> Response:
+    def set_cookie(
+        self, response: Response, name: str, value: str, life_s: int | None = None, path: str = "/console"
+    ) -> Response:
         # Lax, not Strict: a link in a notification must arrive signed in.
         secure = self.base_url.startswith("https:") or self.request.headers.get("x-forwarded-proto") == "https"
-        response.set_cookie(name, value, life_s, path="/console", secure=secure, httponly=True, samesite="lax")
+        response.set_cookie(name, value, life_s, path=path, secure=secure, httponly=True, samesite="lax")
         return response
 
 

@@ -278,3 +278,53 @@ Go back to this version: 回到此版本
 This undoes everything that was published after it.: 此后发布的所有变更都会被撤销。
 Why: 原因
 Roll back: 回滚
+
+# Connections
+Connections: 账号连接
+connected: 已连接
+not connected: 未连接
+outdated: 需重新连接
+Connect: 连接
+Disconnect: 断开连接
+Continue: 继续
+Replace: 替换
+Confirm: 确认
+Code: 确认码
+Scope: 授权范围
+Connected at: 连接时间
+Last used: 最近使用
+Personal token: 个人令牌
+Another token: 新的令牌
+Connect your account: 连接你的账号
+Connect your account at {target}: 连接你的 {target} 账号
+Your account at {target} is connected: 已连接你的 {target} 账号
+See your connections: 查看账号连接
+Everyone's connections: 所有人的连接
+Nobody has connected an account yet: 还没有人连接账号
+Nothing to connect: 无需连接账号
+None of your tools needs an account of your own.: 你可用的工具都不需要个人账号。
+This key may act for many users, so it has no connections of its own.: 此密钥可代表多名用户，因此没有自己的连接。
+Agents that act for {user} use these accounts.: 代表 {user} 的智能体会使用这些账号。
+It connects by itself when an agent calls it with your single sign-on.: 智能体以你的单点登录身份调用时会自动连接。
+Were you shown a code?: 收到了确认码？
+Enter only a code that your own browser showed you. With another's, your agents would work in their account.: 只输入你自己的浏览器显示的确认码。若输入别人的，你的智能体将在对方的账号中操作。
+This needs your own account at {target}. Nothing was sent.: 需要先连接你的 {target} 账号。调用未发出。
+This link lets an agent act with your own account. It works once.: 通过此链接，智能体可以使用你本人的账号。链接只能使用一次。
+This link was made for {user}. Go on only if that is you, and you asked for it.: 此链接是为 {user} 生成的。请确认这是你本人，且由你主动发起，再继续。
+It is stored encrypted. No agent or admin is shown it.: 令牌会加密保存，智能体和管理员都看不到。
+That is no token. Paste it as one line, with nothing else.: 这不是有效的令牌。请只粘贴令牌本身，不要换行。
+You can close this page, and ask your agent to go on.: 现在可以关闭此页面，让智能体继续。
+One more step: 还差一步
+To connect this account at {target} for {user}, enter this code in the app or command where you began. It lasts {minutes} minutes.: 要为 {user} 连接这个 {target} 账号，请回到你发起连接的应用或命令，输入此确认码。{minutes} 分钟内有效。
+Did someone send you the link? Then never give them this code.: 链接是别人发给你的吗？切勿把确认码告诉对方。
+They could act as you. Close this page, and nothing is connected.: 否则对方就能以你的身份操作。关闭此页面，就不会建立任何连接。
+Or enter it in the console: 或在控制台中输入
+This link no longer works: 此链接已失效
+A link works once, for a short time, and only in the browser that opened it, with cookies allowed.: 链接只能在短时间内使用一次，须在打开它的浏览器中完成，并允许 Cookie。
+If you are not connected yet, ask your agent to try again, and it will give you a new link.: 如果尚未连接，请让智能体重试，它会给你新的链接。
+Access was not granted: 未获得授权
+You declined, or the provider refused. Nothing was connected.: 你拒绝了授权，或对方服务未予批准。没有建立任何连接。
+If you change your mind, ask your agent to try again, and it will give you a new link.: 如果改变主意，请让智能体重试，它会给你新的链接。
+Nothing was connected. Open the link again in a moment, or ask for a new one.: 没有建立任何连接。请稍后重新打开链接，或获取新的链接。
+This code is wrong, was used already, has expired, or is for another user.: 确认码有误、已使用、已过期，或属于其他用户。
+There is no such connection.: 没有这个连接。

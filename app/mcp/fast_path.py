@@ -1,6 +1,7 @@
 """A 2025 `tools/call`, run by the SDK's server without the streams and tasks that its transport makes for each request.
 
-Those take two thirds of the endpoint's time. Anything unusual is left to that transport.
+Those take two thirds of the endpoint's time. Anything unusual is left to that transport, but for the `initialize` of a
+client that takes URL elicitations, whose answer needs a header that the transport would not set.
 """
 
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
+
+from app.mcp.elicitation import SESSION_HEADER, has_session, session_for
 
 _TRANSPORT = TransportContext(kind="streamable-http", can_send_request=False)
 
@@ -50,13 +53,17 @@ class _OneExchange:
 
 async def answer_call(server: Server[Any], request: Request, body: bytes) -> Response | None:
     version = request.headers.get("mcp-protocol-version", types.DEFAULT_NEGOTIATED_VERSION)
+    if request.method == "GET" and has_session(request):
+        # With a session id, a client opens a stream on which nothing would ever be sent.
+        return Response(status_code=405, headers={"Allow": "POST"})
     if version not in HANDSHAKE_PROTOCOL_VERSIONS or request.method != "POST" or not check_accept_headers(request)[0]:
         return None
     try:
         asked = types.JSONRPCRequest.model_validate_json(body)
     except ValidationError:
         return None
-    if asked.method != "tools/call":
+    session = session_for(asked.params) if asked.method == "initialize" else None
+    if asked.method != "tools/call" and not session:
         return None
     exchange, connection = _OneExchange(request, asked.id), Connection.from_envelope(version, None, None)
     reply: dict[str, Any] = {"jsonrpc": "2.0", "id": asked.id}
@@ -66,4 +73,6 @@ async def answer_call(server: Server[Any], request: Request, body: bytes) -> Res
         )
     except Exception as error:
         reply["error"] = modern_error_data(error).model_dump(mode="json", exclude_none=True)
-    return Response(to_json(reply), media_type="application/json")
+    return Response(
+        to_json(reply), headers={SESSION_HEADER: session} if session else None, media_type="application/json"
+    )

@@ -1,6 +1,7 @@
 """`tools/list` and `tools/call`, on the same services as REST."""
 
 import asyncio
+import time
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
@@ -13,7 +14,7 @@ from starlette.requests import Request
 
 from agent_reach import Status
 from agent_reach.names import REWRITTEN, Renaming
-from app.mcp import builtin_tools, results
+from app.mcp import builtin_tools, elicitation, results
 from app.mcp.address import lists_all, longest_wait_ms
 from app.mcp.files import add_files
 from app.mcp.listing import AS_THEY_ARE, own_name, page_of, renaming_of
@@ -38,6 +39,7 @@ _STATED = (*RequestContext.model_fields, KEY)
 _FROM_HEADERS = {"x-session-id": "session_id", "x-request-id": "request_id"}
 # A search leaves no handle to follow, so under a shorter limit none would ever be answered.
 _LEAST_SEARCH_MS = 1000
+_CONNECTED_YET_MS = 1000
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,34 @@ class Handlers:
             raise MCPError(code=types.INVALID_REQUEST, message=refusal.message) from None
         return await page_of(catalog, allowed, params.cursor if params else None)
 
-    async def call_tool(self, context: Context, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
         assert context.request
         asking = _asking(context)
-        answer = await self._run(asking, params.name, params.arguments or {})
+        if target := elicitation.being_connected(params):
+            answer = await self._run_when_connected(asking, params, target)
+        else:
+            answer = await self._run(asking, params.name, params.arguments or {})
+        if answer.is_error and (question := elicitation.offer(context, params, answer)):
+            return question
         if described := results.files_of(answer):
             base_url = self._public_url or str(context.request.base_url)
             await add_files(answer, described, self._files, asking.caller, base_url)
         return answer
+
+    async def _run_when_connected(
+        self, asking: Asking, params: types.CallToolRequestParams, target: str
+    ) -> types.CallToolResult:
+        """The user is still in their browser. A refused call has done nothing, so it is tried until they are back."""
+        left_ms = builtin_tools.WAIT_MS if asking.longest_wait_ms is None else asking.longest_wait_ms
+        end = time.monotonic() + min(left_ms, builtin_tools.WAIT_MS) / 1000
+        while True:
+            left_ms = max(0, round((end - time.monotonic()) * 1000))
+            answer = await self._run(replace(asking, longest_wait_ms=left_ms), params.name, params.arguments or {})
+            if elicitation.link_in(answer).get("connection") != target or left_ms <= _CONNECTED_YET_MS:
+                return answer
+            await asyncio.sleep(_CONNECTED_YET_MS / 1000)
 
     async def _run(self, asking: Asking, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         try:

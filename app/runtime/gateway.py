@@ -33,6 +33,7 @@ from app.registry.subscriptions import Subscriptions
 from app.runtime.infrastructure import Infrastructure
 from app.runtime.launcher import Launcher
 from app.runtime.worker import activities_of, running_worker
+from app.services.accounts import Accounts
 from app.services.approvals import Approvals
 from app.services.calls import Calls
 from app.services.chains import Chains
@@ -158,6 +159,7 @@ class Gateway:
         )
 
         self.tools = Tools(live, self.switches, self.discovery, lambda: self.mcp_watch.held, self.pins)
+        self.accounts = Accounts(self.tools, self.connections)
         self.subscriptions = Subscriptions(store, self.tools, self.pins)
         self.explainer = Explainer(
             live,

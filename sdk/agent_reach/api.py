@@ -198,6 +198,33 @@ class Api(Connection):
         return self._send("DELETE", f"/v1/files/{segment(file)}")
 
     @operation
+    def connections(self, /, **filters: Any) -> Flow[Page]:
+        """The user's accounts at targets. An admin gets everyone's, by `tenant`, `user_id` and `target`."""
+        return self._page("/v1/connections", filters)
+
+    @operation
+    def connect(self, target: str, *, return_url: str | None = None) -> Flow[str]:
+        """A link for the user to open. It ends at `return_url?code=…`, or else on a page that shows the code."""
+        body = given({"target": target, "return_url": return_url})
+        return str((yield from self._send("POST", "/v1/connections", json=body, safe=True))["connect_url"])
+
+    @operation
+    def confirm_connection(self, code: str) -> Flow[dict[str, Any]]:
+        """Call it as the user whose browser brought the code, never as one whom the request merely names."""
+        return self._send("POST", "/v1/connections/confirm", json={"code": code})
+
+    @operation
+    def set_secret(self, target: str, secret: str) -> Flow[dict[str, Any]]:
+        """Store the user's personal token, for a target whose `user_auth` has `type: secret`."""
+        return self._send("PUT", f"/v1/connections/{segment(target)}", json={"secret": secret}, safe=True)
+
+    @operation
+    def disconnect(self, target: str, *, tenant: str | None = None, user_id: str | None = None) -> Flow[None]:
+        """`tenant` and `user_id` are for an admin who removes another's."""
+        whose = {"tenant": tenant, "user_id": user_id}
+        return self._send("DELETE", f"/v1/connections/{segment(target)}", params=whose)
+
+    @operation
     def session(self, session_id: str) -> Flow[dict[str, Any]]:
         """The session's requests, what each was offered, and its calls."""
         return self._send("GET", f"/v1/sessions/{segment(session_id)}")

@@ -3,6 +3,7 @@
 GatewayError
 ├── Unauthenticated   401
 ├── Forbidden         403
+│   └── ConnectionRequired
 ├── NotFound          404
 ├── Conflict          409
 ├── InvalidRequest    400, 413, 422
@@ -40,6 +41,16 @@ class Unauthenticated(GatewayError):
 
 class Forbidden(GatewayError):
     pass
+
+
+class ConnectionRequired(Forbidden):
+    """The user must first connect their account at the target `connection`, by opening `connect_url`."""
+
+    def __init__(self, error: ErrorInfo, status: int | None = None) -> None:
+        super().__init__(error, status)
+        said = error.model_extra or {}
+        self.connection: str | None = said.get("connection")
+        self.connect_url: str | None = said.get("connect_url")
 
 
 class NotFound(GatewayError):
@@ -95,7 +106,8 @@ def from_response(response: httpx.Response) -> GatewayError:
         refused = 300 <= status < 500
     if info.retry_after_ms is None and (seconds := response.headers.get("Retry-After", "")).isdecimal():
         info.retry_after_ms = int(seconds) * 1000
-    error = BY_STATUS.get(status, Unavailable if status >= 500 else GatewayError)(info, status)
+    kind = BY_STATUS.get(status, Unavailable if status >= 500 else GatewayError)
+    error = (ConnectionRequired if info.code == "connection_required" else kind)(info, status)
     error.maybe_accepted = not refused
     return error
 

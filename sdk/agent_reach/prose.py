@@ -54,7 +54,12 @@ def describe_error(error: ErrorInfo, *, advise: bool = True) -> str:
     parts = [f"Error {error.code}: {error.message}"]
     if error.detail is not None:
         parts.append(f"The system said: {_text(error.detail)}")
-    if advise and error.next in ADVICE:
+    link = (error.model_extra or {}).get("connect_url")
+    if link and link not in error.message:
+        parts.append(f"The link to connect the account: {link}")
+    if advise and link:
+        parts.append("Show the user the link, and do not open it yourself. Go on when they say that it is connected.")
+    elif advise and error.next in ADVICE:
         parts.append(ADVICE[error.next])
     if advise and error.retry_after_ms:
         parts.append(f"It may work in {-(-error.retry_after_ms // 1000)} seconds.")

@@ -52,6 +52,29 @@ class Gitea:
         """Ask Gitea itself, not the gateway."""
         return httpx.get(self.api_url + path, headers={"Authorization": f"token {self.token}"}, timeout=30)
 
+    def post(self, path, body):
+        headers = {"Authorization": f"token {self.token}"}
+        return httpx.post(self.api_url + path, json=body, headers=headers, timeout=30).raise_for_status().json()
+
+    def add_person(self, name):
+        """Gives their password."""
+        password = secrets.token_hex(12)
+        account = {"username": name, "email": f"{name}@example.com", "password": password}
+        self.post("/admin/users", {**account, "must_change_password": False})
+        return password
+
+    def add_oauth_client(self, name, redirect_uri):
+        """Gives the keys of a `user_auth` block."""
+        asked = {"name": name, "redirect_uris": [redirect_uri], "confidential_client": True}
+        made = self.post("/user/applications/oauth2", asked)
+        return {
+            "type": "oauth2",
+            "authorize_url": f"{self.url}/login/oauth/authorize",
+            "token_url": f"{self.url}/login/oauth/access_token",
+            "client_id": made["client_id"],
+            "client_secret": made["client_secret"],
+        }
+
 
 @contextmanager
 def gitea_server():

@@ -11,9 +11,10 @@ from starlette.responses import RedirectResponse
 from app.api.dependencies import TheKeys, part
 from app.console.language import LANGUAGES
 from app.console.provider import Provider, ProviderSignIn, is_offered
-from app.console.visit import HOME, SIGN_IN_COOKIE, THEMES, VISITOR_COOKIE, TheVisit, Visit, go_to
+from app.console.visit import CONNECT_COOKIE, HOME, SIGN_IN_COOKIE, THEMES, VISITOR_COOKIE, TheVisit, Visit, go_to
 from core.auth.identity import Caller
 from core.base.errors import Unauthenticated
+from core.connections.service import LINK_PATH
 
 router = APIRouter()
 
@@ -83,7 +84,8 @@ async def prefer(visit: TheVisit, next: str = HOME) -> Response:
     response = go_to(next)
     for name, known in (("language", LANGUAGES), ("theme", THEMES)):
         if visit.query.get(name) in known:
-            visit.set_cookie(response, f"reach_{name}", visit.query[name], _PREFERENCE_LIFE_S)
+            for path in ("/console", LINK_PATH):
+                visit.set_cookie(response, f"reach_{name}", visit.query[name], _PREFERENCE_LIFE_S, path)
     return response
 
 
@@ -100,4 +102,6 @@ async def _ask(visit: Visit, parts: _Parts, wanted: str) -> Response:
 
 async def _let_in(visit: Visit, caller: Caller, wanted: str) -> Response:
     await visit.sign_ins.end(visit.cookie(SIGN_IN_COOKIE))
-    return visit.set_cookie(go_to(wanted), SIGN_IN_COOKIE, await visit.sign_ins.begin(caller))
+    token = await visit.sign_ins.begin(caller)
+    response = visit.set_cookie(go_to(wanted), SIGN_IN_COOKIE, token)
+    return visit.set_cookie(response, CONNECT_COOKIE, token, path=LINK_PATH)
