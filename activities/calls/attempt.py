@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -13,15 +13,17 @@ from temporalio import activity
 from activities.adapters.base import Adapter, Dispatch, Reply
 from activities.adapters.pool import Adapters
 from activities.calls.dispatch import Dispatcher, hear
+from activities.calls.logins import Logins, NoLogin, refuses_login, refuses_user
 from activities.results.outcomes import OutcomeBuilder, error_of, outcome_of
 from activities.targets.blame import Stalls, is_our_fault
 from activities.targets.selection import Choice, NoTarget, RetriesSpent, Targets
-from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Status
+from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, OutcomeUnknown, Status
 from core.auth.switches import Switches
 from core.base.background import Background
 from core.base.errors import SwitchedOff
 from core.calls import lifecycle
 from core.calls.states import CallStates
+from core.connections.login import Login
 from core.messages.activities import AttemptReport, AttemptRequest
 from core.messages.outcome import AttemptNote, Outcome, out_of_budget
 from core.messages.plan import Plan
@@ -35,6 +37,8 @@ LATE_REPLY_S = 60
 _KEEP_LATE_REPLY_S = 3600
 # Temporal stalls on a payload over 2 MiB.
 _MAX_KEPT_BYTES = 1024 * 1024
+# Of the time that a workflow gives a write's attempt beyond its timeout, this much may go to a user's provider.
+_SPARE_S = 2
 _SENT_BEFORE = Outcome.failure("worker_lost", "The worker stopped while it was sending the call.", Next.ASK_HUMAN)
 
 
@@ -49,6 +53,7 @@ class Attempts:
     outcomes: OutcomeBuilder
     stalls: Stalls
     background: Background
+    logins: Logins
     _under_way: dict[tuple[str, int], asyncio.Task[AttemptReport]] = field(default_factory=dict, init=False)
 
     @activity.defn(name="attempt")
@@ -68,6 +73,9 @@ class Attempts:
             return AttemptReport(outcome=outcome, may_retry=isinstance(refusal, StoreDown))
         except NoTarget as fault:
             return AttemptReport(outcome=Outcome(status=Status.FAILED, error=error_of(fault)), target_failed=True)
+        except NoLogin as lack:
+            outcome = Outcome(status=Status.FAILED, error=lack.error)
+            return AttemptReport(outcome=outcome, may_retry=lack.passing, target_failed=lack.passing)
         except RetriesSpent:
             return AttemptReport()
 
@@ -78,7 +86,7 @@ class Attempts:
             status = await self.states.status(request.plan.id)
             if plan is None or status != Status.RUNNING:
                 return AttemptReport(recorded=status)
-        tried: set[str] = set()
+        earlier: Sequence[AttemptNote] = ()
         pinned = None
         if request.number > 1:
             row = await self.states.row(plan.id)
@@ -88,17 +96,38 @@ class Attempts:
                 return AttemptReport(working=True)
             if row.sends and plan.tool.idempotency == "none":
                 return AttemptReport(outcome=_SENT_BEFORE)
-            tried, pinned = {note.target for note in row.attempts}, row.target if row.sends else None
+            earlier, pinned = row.attempts, row.target if row.sends else None
         self.switches.check(plan.call.subject.caller, plan.tool.name)
         if _seconds_left(plan, request) <= 0:
             return AttemptReport(outcome=out_of_budget(plan.budget_ms), target_failed=True)
-        choice = await self.targets.take(plan, _seconds_left(plan, request), tried=tried, pinned=pinned)
+        # Before a target is taken: one user's slow provider must not hold the target's places, or its breaker's probe.
+        logins = await self._logins(plan, request, pinned) if plan.call.connections else None
+        choice = await self.targets.take(
+            plan,
+            _seconds_left(plan, request),
+            tried={note.target for note in earlier},
+            pinned=pinned,
+            among=logins,
+            for_user=bool(earlier) and earlier[-1].refused_user,
+        )
         try:
-            return await self._use(plan, request, choice)
+            return await self._use(plan, request, choice, logins[choice.leg.target.name] if logins else None, earlier)
         finally:
             self.targets.give_back(choice)
 
-    async def _use(self, plan: Plan, request: AttemptRequest, choice: Choice) -> AttemptReport:
+    async def _logins(self, plan: Plan, request: AttemptRequest, pinned: str | None) -> dict[str, Login]:
+        began = time.monotonic()
+        logins = await self.logins.of(plan, _seconds_left(plan, request), only=pinned)
+        if not plan.tool.is_read and request.number == 1 and time.monotonic() - began > _SPARE_S:
+            # Temporal could give up on this attempt while the write is at the target. The next has the token at hand.
+            message, target = "The user's token took too long to get.", next(iter(logins))
+            error = ErrorInfo(code="service_unavailable", message=message, next=Next.RETRY, connection=target)
+            raise NoLogin(error, passing=True)
+        return logins
+
+    async def _use(
+        self, plan: Plan, request: AttemptRequest, choice: Choice, login: Login | None, earlier: Sequence[AttemptNote]
+    ) -> AttemptReport:
         target = choice.leg.target
         try:
             adapter = self.adapters.python if plan.route.python else await self.adapters.of(target.type)
@@ -108,10 +137,15 @@ class Attempts:
         if not plan.tool.is_read and not await self._claim(plan, note):
             return AttemptReport(outcome=_SENT_BEFORE)
 
-        dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request))
+        dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request), login)
         heard = await self._send(plan, adapter, dispatch, note)
-        await self.targets.refusals.report(target, plan.id, heard, started_at=note.started_at)
-        healthy = isinstance(heard, Reply) or not heard.transient
+        if login and isinstance(heard, Reply):
+            self.logins.accepted(login)
+        if login and refuses_user(heard):
+            note = note.model_copy(update={"refused_user": True})
+        else:
+            await self.targets.refusals.report(target, plan.id, heard, started_at=note.started_at)
+        healthy = isinstance(heard, Reply) or not heard.transient or note.refused_user
         if not is_our_fault(plan, dispatch, heard, self.stalls):
             await self.targets.breakers.report(target, healthy=healthy, probe=choice.probe)
         if isinstance(heard, Reply) and heard.task is not None:
@@ -121,6 +155,12 @@ class Attempts:
         outcome = await self.outcomes.of(plan, dispatch, heard, note, self.targets.tool_of(plan))
         if isinstance(heard, Reply):
             return await self._record(plan, outcome)
+        may_pass = target_failed = heard.transient
+        if note.refused_user:
+            outcome = _amended(outcome, connection=target.name)
+        if note.refused_user and refuses_login(heard):
+            outcome, may_pass = await self._renew(dispatch, outcome, note, earlier)
+            target_failed = False
         if plan.tool.idempotency == "none" and outcome_of(heard) == "refused":
             return await self._record(plan, outcome)
         # If this is lost, the claim stands and the call ends `outcome_unknown`, which errs on the safe side.
@@ -129,7 +169,22 @@ class Attempts:
                 lambda connection: lifecycle.note_attempt(connection, plan.id, outcome.attempt or note)
             )
         repeatable = plan.tool.idempotency != "none" or outcome_of(heard) == "never_sent"
-        return AttemptReport(outcome=outcome, may_retry=heard.transient and repeatable, target_failed=not healthy)
+        return AttemptReport(outcome=outcome, may_retry=may_pass and repeatable, target_failed=target_failed)
+
+    async def _renew(
+        self, dispatch: Dispatch, refusal: Outcome, note: AttemptNote, earlier: Sequence[AttemptNote]
+    ) -> tuple[Outcome, bool]:
+        """What a refused token comes to, and whether the same request may work now."""
+        assert refusal.error and refusal.attempt
+        left_s = max(0.0, note.started_at + dispatch.timeout_s - time.time()) + _SPARE_S / 2
+        before = any(old.renewed and old.target == note.target for old in earlier)
+        try:
+            await self.logins.renew(dispatch, left_s, renewed_before=before)
+        except NoLogin as lack:
+            return _amended(refusal, **lack.error.model_dump(exclude={"detail"})), lack.passing
+        message = f"{refusal.error.message} The user's token has been renewed since."
+        renewed = refusal.model_copy(update={"attempt": refusal.attempt.model_copy(update={"renewed": True})})
+        return _amended(renewed, message=message, next=Next.RETRY), True
 
     async def _claim(self, plan: Plan, note: AttemptNote) -> bool:
         repeatable = plan.tool.idempotency == "idempotency_key"
@@ -192,6 +247,11 @@ async def _keep_trying(plan: Plan, store: Callable[[], Awaitable[object]]) -> No
             return
         await asyncio.sleep(1)
     log.error("a late reply could not be stored", invocation_id=plan.id)
+
+
+def _amended(failure: Outcome, **fields: object) -> Outcome:
+    assert failure.error
+    return failure.model_copy(update={"error": failure.error.model_copy(update=fields)})
 
 
 def _working(note: AttemptNote, task: str) -> AttemptNote:

@@ -14,6 +14,7 @@ from core.base.variables import MissingVariable, Variables
 from core.base.vault import Vault
 from core.calls.lineage import TRACESTATE_KEY
 from core.catalog.targets import Leg
+from core.connections.login import Login
 from core.files.keeping import Files
 from core.messages.plan import Plan
 
@@ -33,10 +34,12 @@ class Dispatcher:
     def callback_token(self, call_id: str) -> str:
         return self.vault.digest("callback", call_id)
 
-    def dispatch(self, plan: Plan, leg: Leg, timeout_s: float) -> Dispatch:
+    def dispatch(self, plan: Plan, leg: Leg, timeout_s: float, login: Login | None = None) -> Dispatch:
         call, caller = plan.call, plan.call.subject.caller
         variables, callback = Variables(), None
         variables.secrets.update(call.hidden)
+        if login:
+            variables.secrets.add(login.secret)
         headers = {
             "traceparent": f"00-{call.trace_id}-{span_id(plan.id)}-01",
             "X-Invocation-Id": plan.id,
@@ -69,6 +72,7 @@ class Dispatcher:
             callback=callback,
             code=plan.route.code,
             files=CallFiles(self.files, plan),
+            login=login,
         )
 
 

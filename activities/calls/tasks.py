@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import hmac
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sqlalchemy import Connection
@@ -13,6 +13,7 @@ from activities.adapters.agent.adapter import read_state
 from activities.adapters.base import Dispatch, Reply
 from activities.adapters.pool import Adapters
 from activities.calls.dispatch import Dispatcher, hear
+from activities.calls.logins import Logins, NoLogin, refuses_login
 from activities.results.outcomes import OutcomeBuilder
 from agent_reach import AdapterFault, Next, OutcomeUnknown, Refused, Status
 from core.base.errors import Conflict, InvalidRequest, Unauthenticated
@@ -27,6 +28,7 @@ from core.store.database import Store
 
 LONGEST_POLL_S = 30
 MOST_REFUSED_POLLS = 8
+_LOGIN_FOR_CALLBACK_S = 2
 _WITHHELD = "The agent answered after the call was resolved, and what it said is withheld."
 
 
@@ -37,6 +39,7 @@ class Tasks:
     adapters: Adapters
     dispatcher: Dispatcher
     outcomes: OutcomeBuilder
+    logins: Logins
 
     @activity.defn(name="poll_task")
     async def poll_task(self, call_id: str) -> Status:
@@ -46,10 +49,21 @@ class Tasks:
             return Status(row.status)
         note, dispatch = self._last_attempt(plan, row)
         try:
+            dispatch = await self._as_user(plan, dispatch, dispatch.timeout_s / 2)
+        except NoLogin as lack:
+            # A callback needs no login. Without one, nothing more can be heard of the task.
+            if lack.passing or dispatch.operation.get("callback"):
+                return Status.RUNNING
+            return Status((await self.states.finish(plan, Outcome(status=Status.FAILED, error=lack.error))).status)
+        try:
             async with asyncio.timeout(dispatch.timeout_s):
                 adapter = await self.adapters.of(dispatch.target.type)
                 heard = await hear(adapter.poll(dispatch, note.task or ""), dispatch)
         except (TimeoutError, AdapterFault):
+            return Status.RUNNING
+        if dispatch.login and isinstance(heard, Reply):
+            self.logins.accepted(dispatch.login)
+        elif dispatch.login and refuses_login(heard) and await self._may_be_mended(dispatch):
             return Status.RUNNING
         if isinstance(heard, Reply) and heard.task is not None:
             return Status.RUNNING
@@ -58,6 +72,20 @@ class Tasks:
         if isinstance(heard, Refused) and not heard.transient:
             return await self._refused(plan, heard)
         return Status.RUNNING
+
+    async def _as_user(self, plan: Plan, dispatch: Dispatch, timeout_s: float) -> Dispatch:
+        if not plan.call.connections:
+            return dispatch
+        (login,) = (await self.logins.of(plan, timeout_s, only=dispatch.target.name)).values()
+        dispatch.variables.secrets.add(login.secret)
+        return replace(dispatch, login=login)
+
+    async def _may_be_mended(self, dispatch: Dispatch) -> bool:
+        try:
+            await self.logins.renew(dispatch, dispatch.timeout_s / 3)
+        except NoLogin as lack:
+            return lack.passing
+        return True
 
     async def _refused(self, plan: Plan, refusal: Refused) -> Status:
         """An agent that keeps denying the task has lost it, and waiting out the budget would only hide that."""
@@ -94,6 +122,8 @@ class Tasks:
         for template in dispatch.target.headers.values():
             with contextlib.suppress(MissingVariable):
                 dispatch.variables.secret(template)
+        with contextlib.suppress(NoLogin):
+            dispatch = await self._as_user(plan, dispatch, _LOGIN_FOR_CALLBACK_S)
         row = await self._end(plan, dispatch, heard, note)
         await self.store.write(lambda connection: lifecycle.note_wake(connection, call_id, pending=True))
         return row.status

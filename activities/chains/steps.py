@@ -30,7 +30,7 @@ from core.chains.scope import Scope, Views
 from core.messages.activities import Admitted
 from core.messages.call import Call
 from core.messages.chain import MAX_CALLS, StepRequest, StepStart, Stop
-from core.messages.outcome import Outcome
+from core.messages.outcome import Outcome, account_in
 from core.messages.plan import Plan
 from core.store import calls, chains
 from core.store.calls import CallRow
@@ -211,6 +211,7 @@ class ChainSteps:
             message=f"Step {step.id}: {error.message}",
             next=error.next,
             retry_after_ms=error.retry_after_ms,
+            **account_in(error),
         )
         return StepStart(stop=await self._halt(request.chain_id, blamed))
 

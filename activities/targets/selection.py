@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 
 from activities.targets.breaker import BreakerOpen, Breakers, target_key
@@ -46,12 +47,26 @@ class Targets:
         self._busy: Counter[str] = Counter()
         self._retries: dict[str, tuple[float, float]] = {}
 
-    async def take(self, plan: Plan, timeout_s: float, *, tried: set[str], pinned: str | None) -> Choice:
-        """Reserve a target until `give_back`. `pinned` may have received the write, so no other may."""
+    async def take(
+        self,
+        plan: Plan,
+        timeout_s: float,
+        *,
+        tried: set[str],
+        pinned: str | None,
+        among: Container[str] | None = None,
+        for_user: bool = False,
+    ) -> Choice:
+        """Reserve a target until `give_back`. `pinned` may have received the write, so no other may.
+
+        A retry `for_user` follows a refusal of one user, and spends none of the retries that all users share.
+        """
         obstacle: Exception | None = None
         for leg, reason in self._candidates(plan, tried, pinned):
+            if among is not None and leg.target.name not in among:
+                continue
             try:
-                probe = await self._enter(leg.target, timeout_s, again=leg.target.name in tried)
+                probe = await self._enter(leg.target, timeout_s, again=leg.target.name in tried and not for_user)
             except (NoTarget, RetriesSpent) as error:
                 obstacle = obstacle or error
             else:

@@ -12,6 +12,7 @@ from activities.calls.approval import ApprovalGate
 from activities.calls.attempt import Attempts
 from activities.calls.dispatch import Dispatcher
 from activities.calls.fallback import Fallbacks
+from activities.calls.logins import Logins
 from activities.calls.schedules import Scheduled
 from activities.calls.tasks import Tasks
 from activities.chains.data import ChainData
@@ -54,6 +55,7 @@ from core.auth.switches import REFRESH_S, Switches
 from core.base.background import Background
 from core.base.redis_keys import key_in
 from core.base.settings import Settings
+from core.calls.accounts import Accounts
 from core.calls.admission import Admission
 from core.calls.cancelling import Cancelling
 from core.calls.duplicates import Duplicates
@@ -110,6 +112,8 @@ class Gateway:
         self.states = states = CallStates(store, vault, self.progress, self.quotas, self.cache)
         self.duplicates = Duplicates(store, vault, settings.join_window_s, live)
         planner = Planner(settings, self.switches)
+        accounts = Accounts(self.connections)
+        logins = Logins(self.connections, accounts, store, vault)
         self.admission = Admission(
             live=live,
             store=store,
@@ -122,6 +126,7 @@ class Gateway:
             states=states,
             pins=self.pins,
             files=self.files,
+            accounts=accounts,
         )
         self.launcher = Launcher(infrastructure.temporal, infrastructure.task_queue, store, self.progress)
 
@@ -133,7 +138,7 @@ class Gateway:
         self._stalls = Stalls()
         outcomes = OutcomeBuilder(self._shaper, self.cache, vault)
         dispatcher = Dispatcher(vault, settings.public_url, self.files)
-        self.tasks = Tasks(store, states, self.adapters, dispatcher, outcomes)
+        self.tasks = Tasks(store, states, self.adapters, dispatcher, outcomes, logins)
         cancelling = Cancelling(store, states)
         self._sweep = Sweep(store, states, cancelling, self.progress, self.launcher)
         chain_data = ChainData(store, vault, states, outcomes)
@@ -148,6 +153,7 @@ class Gateway:
                 outcomes,
                 self._stalls,
                 background,
+                logins,
             ),
             ApprovalGate(live, states, self.keys, self.switches, self.quotas),
             Fallbacks(self.admission, states, self.cache),
@@ -170,6 +176,7 @@ class Gateway:
             self.targets,
             self.discovery.standings,
             self.tools.held,
+            accounts,
         )
         self.calls = Calls(live, store, self.admission, states, cancelling, self.launcher, background)
         self.file_access = FileAccess(live, store, self.switches, self.files)

@@ -58,4 +58,4 @@ class Chains:
         return Run(row, await self.store.read(lambda connection: chains.children(connection, chain_id)))
 
     def _report(self, caller: Caller, run: Run) -> ChainResult:
-        return run.result(lambda row: result_for(self.live.current, caller, row))
+        return run.result(lambda row: self.calls.with_link(caller, row, result_for(self.live.current, caller, row)))

@@ -14,9 +14,10 @@ from agent_reach import ErrorInfo
 from core.auth.identity import Caller, Subject
 from core.auth.keys import Keys
 from core.auth.switches import Switches
-from core.base.errors import Forbidden, InvalidArguments, NotFound, ReachError, Unavailable
+from core.base.errors import ConnectionRequired, Forbidden, InvalidArguments, NotFound, ReachError, Unavailable
 from core.base.model import Frozen
 from core.base.variables import MissingVariable, Variables
+from core.calls.accounts import Accounts, is_own_jwt, tools_as_user
 from core.calls.planning import Planner, check_size, draft_row
 from core.calls.presets import IdentityLacking, preset_values
 from core.calls.repairing import repair_call
@@ -108,6 +109,7 @@ class Explainer:
     standings: Standings
     # Tools that their MCP server has changed since they were imported.
     held: Callable[[], frozenset[str]] = frozenset
+    accounts: Accounts | None = None
 
     async def explain(self, asker: Caller, request: ExplainRequest) -> Explanation:
         catalog, caller = self.live.current, await self._caller(asker, request)
@@ -186,8 +188,9 @@ class Explainer:
         roles = [p.approval_role for p in policies_naming(catalog, tool) if p.requires_approval and p.name in binding]
         # A call that waits for approval takes no slot yet.
         limits = [it for it in applied.limits if it.policy in binding and not (roles and it.kind == "concurrency")]
-        refusal = refusal or await self._over_limit(limits)
-        candidates = await self._candidates(asked)
+        connected, unconnected = await self._connections(asked)
+        refusal = refusal or unconnected or await self._over_limit(limits)
+        candidates = [it for it in await self._candidates(asked) if not connected or it.name in connected]
         serving = next((it.name for it in candidates if it.state in ("ready", "down")), None)
         details = {
             "visible": visible,
@@ -201,6 +204,24 @@ class Explainer:
             "targets": tuple(candidates),
         }
         return _refused(found.model_copy(update=details), refusal)
+
+    async def _connections(self, asked: _Question) -> tuple[dict[str, str], ReachError | None]:
+        """Without a link, since an admin may be asking, and without a word to any provider."""
+        catalog, call = asked.catalog, asked.call
+        if self.accounts is None or call.tool not in tools_as_user(catalog):
+            return {}, None
+        try:
+            if chain := catalog.chains.get(call.tool):
+                return await self.accounts.for_chain(catalog, call, chain, {}), None
+            return await self.accounts.for_route(call, narrow(catalog.routes[call.tool], call.hints)[0], {}), None
+        except ConnectionRequired as missing:
+            # No link means a token exchange, which the call itself would make.
+            if missing.connect_url is None and is_own_jwt(call.subject):
+                return {}, None
+            where = f"The user has no connection to '{missing.connection}'."
+            return {}, ConnectionRequired(where, connection=missing.connection)
+        except ReachError as refusal:
+            return {}, refusal
 
     async def _over_limit(self, limits: list[Limit]) -> ReachError | None:
         try:

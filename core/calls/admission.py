@@ -14,6 +14,7 @@ from core.base.errors import AcceptanceUnknown, Busy, Forbidden, QuotaExceeded, 
 from core.base.ids import join_trace, new_id
 from core.base.vault import Vault
 from core.calls import lifecycle
+from core.calls.accounts import Accounts
 from core.calls.duplicates import Duplicates
 from core.calls.lineage import continue_task, find_task, refuse_loop
 from core.calls.named_files import named_files
@@ -80,6 +81,7 @@ class Admission:
     states: CallStates
     pins: Pins
     files: Files
+    accounts: Accounts
 
     async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
         """Raises the refusal, which is recorded too."""
@@ -123,7 +125,9 @@ class Admission:
             ):
                 return Entry(earlier, replayed=True)
             self.duplicates.identify(row, repaired, origin.idempotency_key, steps, catalog)
-            entry = await self._admit(catalog, repaired, row, budget_ms, request.wait_ms, inline, warnings + repairs)
+            entry = await self._admit(
+                catalog, repaired, row, budget_ms, request.wait_ms, inline, warnings + repairs, origin
+            )
         except AcceptanceUnknown:
             raise
         except ReachError as refusal:
@@ -167,6 +171,7 @@ class Admission:
         wait_ms: int | None,
         inline: Chain | None = None,
         repairs: tuple[str, ...] = (),
+        origin: Origin | None = None,
     ) -> Entry:
         refuse_loop(call)
         # Before every other check, so that a resend is never refused while its call is running.
@@ -181,6 +186,7 @@ class Admission:
         await check_size(catalog, plan)
         if file_ids := named_files(catalog, plan):
             await self.files.owned(Owner.of(plan.call.subject), file_ids)
+        plan = await self.accounts.bind(catalog, plan, origin.headers if origin else {})
         await self._charge(plan)
         try:
             found = await self.reads.look_up(plan, wait_ms)

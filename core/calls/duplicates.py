@@ -4,6 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
+from sqlalchemy import Connection, bindparam, select
+
 from agent_reach import Status
 from core.base.errors import InvalidRequest, KeyReused
 from core.base.vault import DIGEST_LENGTH, Vault
@@ -17,10 +19,19 @@ from core.messages.call import Call, Routing
 from core.store import calls
 from core.store.calls import CallRow
 from core.store.database import TIMEOUT_S, Store
+from core.store.tables import calls as table
 
 MAX_KEY_LENGTH = 255
 # A replica records that it delivered an answer just after it has. This long, its record may still be on the way.
 _DELIVERY_LAG_S = 0.5
+_BY_KEY = select(table).where(
+    (table.c.key_digest == bindparam("own"))
+    | (
+        (table.c.key_digest >= bindparam("start"))
+        & (table.c.key_digest < bindparam("end"))
+        & (table.c.fingerprint == bindparam("asked"))
+    )
+)
 
 
 class Duplicates:
@@ -39,6 +50,8 @@ class Duplicates:
             if not 0 < len(key) <= MAX_KEY_LENGTH:
                 raise InvalidRequest(f"An idempotency key has 1 to {MAX_KEY_LENGTH} characters.")
             row.key_digest = self._vault.digest(row.tenant, row.caller, key)
+            if user_id := _one_of_many_users(call):
+                row.key_digest += self._vault.digest(user_id)
             row.fingerprint = self._vault.digest(*_asked(call, inline))
         elif row.is_write and call.parent_id is None:
             catalog, tools = catalog or self._live.current, tuple(tools_of(inline) or [call.tool])
@@ -75,6 +88,8 @@ class Duplicates:
         return None
 
     async def _find(self, row: CallRow) -> CallRow | None:
+        if row.key_digest:
+            return await self._store.glance(lambda connection: _with_key(connection, row))
         if row.join_digest is None:
             return await self._store.glance(lambda connection: calls.find_earlier(connection, row))
         asked = row.join_digest[:DIGEST_LENGTH]
@@ -106,5 +121,24 @@ class Duplicates:
         await self._store.write(lambda connection: lifecycle.stop_joining(connection, call_id))
 
 
+def _with_key(connection: Connection, row: CallRow) -> CallRow | None:
+    """The call that holds this key. Failing that, the same request with the same user named in the other way."""
+    own, unbound = row.key_digest or "", (row.key_digest or "")[:DIGEST_LENGTH]
+    # Digests are hex, so `g` comes after every user's part, and `0` is not after any.
+    end = f"{unbound}g" if own == unbound else f"{unbound}0"
+    found = calls.rows_of(connection, _BY_KEY, own=own, start=unbound, end=end, asked=row.fingerprint or "")
+    return min(found, key=lambda it: it.key_digest != own, default=None)
+
+
 def _asked(call: Call, inline: Chain | None) -> tuple[object, ...]:
-    return call.tool, [call.arguments, inline.model_dump()] if inline else call.arguments, call.stated_user
+    user = call.stated_user
+    named = (user or {}).get("id")
+    if (user_id := _one_of_many_users(call)) and (named is None or str(named) != user_id):
+        user = {**(user or {}), "id": user_id}
+    return call.tool, [call.arguments, inline.model_dump()] if inline else call.arguments, user
+
+
+def _one_of_many_users(call: Call) -> str | None:
+    """The user that a request is bound to, unless its credential is that user's alone."""
+    caller = call.subject.caller
+    return None if caller.bound_user == caller.claims.get("id") else caller.bound_user

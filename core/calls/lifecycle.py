@@ -135,6 +135,9 @@ def answered(row: CallRow, outcome: Outcome) -> CallRow:
 
 def refused(row: CallRow, error: ErrorInfo) -> CallRow:
     """A new row that only records a refusal. It leaves its key free."""
+    if error.model_extra:
+        # A link to connect an account is for its user, and others read records.
+        error = ErrorInfo(**{name: value for name, value in error if name != "connect_url"})
     row = answered(row, Outcome(status=Status.FAILED, error=error))
     return row.model_copy(update={"status": REFUSED, "key_digest": None, "join_digest": None, "routing": None})
 

@@ -71,6 +71,8 @@ def tally_calls(connection: Connection, start: float, end: float, tool: str | No
     said = func.coalesce(calls.c.result[("error", "message")].as_string(), "")
     for verdict in _ON_ONE_RESOURCE:
         at_fault &= ~said.startswith(f"The target answered {verdict}", autoescape=True)
+    # One user's login, limit or provider.
+    at_fault &= calls.c.result[("error", "connection")].as_string().is_(None)
     conditions: list[Any] = [
         calls.c.id >= first_id_at(start),
         calls.c.id < first_id_at(end),

@@ -58,6 +58,8 @@ class Call(Message):
     shown_arguments: dict[str, Any] | None = None
     # The arguments that overlays added to the caller's.
     preset: tuple[str, ...] = ()
+    # By name, the user's connection to each target with `user_auth`. A chain's steps keep to their chain's.
+    connections: dict[str, str] = {}
 
     def child(self, invocation_id: str, tool: str, masks: tuple[Mask, ...]) -> "Call":
         """A call for the same caller, session and trace."""

@@ -20,6 +20,10 @@ class AttemptNote(Message):
     # The target's own id for work that goes on.
     task: str | None = None
     refused_polls: int = 0
+    # The target refused one user, which says nothing of the target.
+    refused_user: bool = False
+    # It refused their token, and they have a new one.
+    renewed: bool = False
 
 
 class Outcome(Message):
@@ -51,7 +55,16 @@ def out_of_budget(budget_ms: int, last: ErrorInfo | None = None) -> Outcome:
     cause = f" The last attempt ended with {last.code}: {last.message}" if last else ""
     # More time would not have mended what needs a person, or lifted a rate limit.
     move = Next(last.next) if last and last.next in (Next.ASK_HUMAN, Next.WAIT) else Next.RETRY
-    return Outcome.failure("budget_exceeded", f"The call's budget of {budget_ms} ms ran out.{cause}", move)
+    message = f"The call's budget of {budget_ms} ms ran out.{cause}"
+    return Outcome(
+        status=Status.FAILED, error=ErrorInfo(code="budget_exceeded", message=message, next=move, **account_in(last))
+    )
+
+
+def account_in(error: ErrorInfo | None) -> dict[str, Any]:
+    """For an error that follows from this one: the field that puts the fault on one user's connection to a target."""
+    name = (error.model_extra or {}).get("connection") if error else None
+    return {"connection": name} if name else {}
 
 
 EXPIRED = Outcome.failure("approval_expired", "Nobody approved the call in time.", Next.ASK_HUMAN, Status.EXPIRED)

@@ -22,7 +22,7 @@ from redis.exceptions import RedisError
 from core.base.redis_keys import key_in
 from core.messages.call import Call
 from core.messages.policy import Mask, Shaping
-from core.messages.tool import PlannedCache, PlannedLeg, PlannedRoute, PlannedTool
+from core.messages.tool import PlannedCache, PlannedLeg, PlannedRoute, PlannedTarget, PlannedTool
 
 log = structlog.get_logger()
 
@@ -109,7 +109,7 @@ def cache_key(
 ) -> str:
     """Equal for two calls only if either may be given the other's result. `legs` are those that matched the request."""
     subject = call.subject
-    sees_caller = route is None or route.python or any(leg.target.forward_identity for leg in legs)
+    sees_caller = route is None or route.python or any(_tells_callers_apart(leg.target) for leg in legs)
     parts = [
         tool.model_dump_json(),
         [leg.model_dump_json() for leg in legs],
@@ -119,7 +119,14 @@ def cache_key(
         call.arguments,
         shaping and shaping.model_dump_json(exclude={"masks"}),
     ]
+    if call.connections or subject.caller.bound_user is not None:
+        parts.append([call.connections, subject.caller.bound_user])
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _tells_callers_apart(target: PlannedTarget) -> bool:
+    """It is told who asks, or it keeps an MCP session for each."""
+    return target.forward_identity or target.options.get("session") in ("user", "caller")
 
 
 class ResultCache:

@@ -15,6 +15,7 @@ from pydantic_core import to_json
 
 from activities.adapters.base import MAX_REPLY_BYTES, Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials
+from activities.adapters.common.logins import login_of, signed
 from activities.adapters.python.client import Access, Wire, client_for
 from activities.adapters.python.threads import Lanes
 from activities.adapters.python.traffic import Traffic
@@ -78,6 +79,7 @@ class PythonAdapter(Adapter):
                 on_end=threads.release,
             )
         except AdapterFault as fault:
+            traffic.blame_user(fault)
             # Here and not in `_invoke`: tasks that the adapter left behind may send until they have been stopped.
             raise (fault if dispatch.idempotency == "query_safe" else traffic.checked(fault)) from None
         finally:
@@ -94,11 +96,14 @@ class PythonAdapter(Adapter):
     async def _access(self, dispatch: Dispatch) -> Access:
         target, variables, loop = dispatch.target, dispatch.variables, asyncio.get_running_loop()
         headers = await self._credentials.headers(target, variables, dispatch.connect_timeout_s)
+        if login := login_of(dispatch):
+            headers = signed(headers, target, login)
         return Access(
             url=variables.text(target.url).rstrip("/"),
             headers=headers,
             tls=await self._credentials.ssl_context(target, variables) if target.tls else None,
             on_refusal=lambda: loop.call_soon_threadsafe(self._credentials.forget_token, headers),
+            login=login,
         )
 
 

@@ -13,6 +13,7 @@ import httpx
 from activities.adapters.base import Dispatch
 from activities.adapters.python.traffic import Sent, Traffic
 from agent_reach.adapter import HttpClient
+from core.connections.login import Login
 
 NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.UnsupportedProtocol)
 # Below the idle timeout of common servers: a write on a connection that is being closed has an unknown outcome.
@@ -59,6 +60,7 @@ class Access:
     headers: dict[str, str]
     tls: ssl.SSLContext | None
     on_refusal: Callable[[], object]
+    login: Login | None = None
 
 
 class _Body(httpx.AsyncByteStream):
@@ -93,6 +95,10 @@ class Wire(httpx.AsyncBaseTransport):
             headers.update(
                 {name: value for name, value in request.headers.items() if not _is_default(name, value, headers)}
             )
+            if login := self.access.login:
+                # Nothing that the adapter sets stands in for it. And some servers authenticate a whole TCP connection.
+                headers.pop("authorization", None)
+                headers.update({**login.headers, "Connection": "close"})
         body = _Body(cast(httpx.AsyncByteStream, request.stream))
         # A copy: httpx builds a redirect from the original, and credentials must not follow it elsewhere.
         request = httpx.Request(
@@ -111,6 +117,8 @@ class Wire(httpx.AsyncBaseTransport):
         sent.answered = True
         if to_target and response.status_code == 401:
             self.access.on_refusal()
+        if to_target and self.access.login:
+            self.traffic.status_for_user = response.status_code
         return response
 
     def _is_target(self, url: httpx.URL) -> bool:

@@ -1,0 +1,119 @@
+"""A user's credential for one attempt, and what follows when the target refuses that user."""
+
+import asyncio
+import re
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from activities.adapters.base import Dispatch, Reply
+from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Refused
+from core.auth.identity import account_holder
+from core.base.errors import ConnectionRequired, Unavailable
+from core.base.vault import Vault
+from core.calls.accounts import Accounts
+from core.calls.plans import route_of
+from core.catalog.targets import Target
+from core.connections.binding import binding_of
+from core.connections.grants import Grant
+from core.connections.login import Login
+from core.connections.service import Connections
+from core.messages.plan import Plan
+from core.store.connections import connection_by_id
+from core.store.database import Store
+
+_OF_AN_ACCOUNT = re.compile(r"answered HTTP (401|402|403|429)\b")
+_MOST_UNPROVED = 10_000
+
+
+@dataclass
+class NoLogin(Exception):
+    """Nothing has gone to the target for want of it."""
+
+    error: ErrorInfo
+    # The provider may answer next time.
+    passing: bool = False
+
+
+def refuses_login(heard: Reply | AdapterFault) -> bool:
+    if isinstance(heard, Reply) or not heard.credential_refused:
+        return False
+    # What never left may have been stopped for the gateway's own certificate.
+    return not isinstance(heard, NeverSent) or bool(_OF_AN_ACCOUNT.search(heard.message))
+
+
+def refuses_user(heard: Reply | AdapterFault) -> bool:
+    """For an attempt with a user's login: the next user may well be served."""
+    if isinstance(heard, Reply):
+        return False
+    told_to_wait = isinstance(heard, Refused) and heard.retry_after_ms is not None
+    return refuses_login(heard) or told_to_wait or bool(_OF_AN_ACCOUNT.search(heard.message))
+
+
+class Logins:
+    def __init__(self, connections: Connections, accounts: Accounts, store: Store, vault: Vault) -> None:
+        self._connections, self._store, self._vault = connections, store, vault
+        self._accounts = accounts
+        # By connection, the hash of a token that replaced a refused one and that the target has yet to accept.
+        self._unproved: OrderedDict[str, int] = OrderedDict()
+
+    async def of(self, plan: Plan, timeout_s: float, *, only: str | None = None) -> dict[str, Login]:
+        """By target, for each that the attempt can go to. Raises `NoLogin` if there is none."""
+        targets = {leg.target.name: leg.target for leg in route_of(plan).legs if only in (None, leg.target.name)}
+        asking = [self._login(plan, target, timeout_s) for target in targets.values()]
+        found: Sequence[Login | NoLogin] = await asyncio.gather(*asking) if asking[1:] else [await asking[0]]
+        if logins := {name: it for name, it in zip(targets, found, strict=True) if isinstance(it, Login)}:
+            return logins
+        raise max((it for it in found if isinstance(it, NoLogin)), key=lambda it: it.passing)
+
+    async def _login(self, plan: Plan, target: Target, timeout_s: float) -> Login | NoLogin:
+        subject = plan.call.subject
+        user, connection = account_holder(subject) or "", plan.call.connections[target.name]
+        try:
+            return await self._connections.login(subject.caller.tenant, user, target, connection, timeout_s)
+        except ConnectionRequired:
+            return NoLogin(await self._accounts.why_lost(plan.call, target))
+        except Unavailable as failure:
+            return _no_token(target, failure)
+
+    def accepted(self, login: Login) -> None:
+        self._unproved.pop(login.connection, None)
+
+    async def renew(self, dispatch: Dispatch, timeout_s: float, *, renewed_before: bool = False) -> None:
+        """Replace the token that the target has refused, or raise `NoLogin`. A new one is never replaced in turn."""
+        login, target = dispatch.login, dispatch.target
+        assert login
+        renewed = None
+        if self._unproved.get(login.connection) == hash(login.secret):
+            del self._unproved[login.connection]
+        elif not renewed_before:
+            try:
+                renewed = await self._connections.renew(login, target, timeout_s)
+                if renewed is None and await self._may_yet_renew(login, target):
+                    message = f"The target {target.name} refused the user's token, and the provider gave no new one."
+                    raise Unavailable(message)
+            except Unavailable as failure:
+                raise _no_token(target, failure) from None
+        if renewed is None:
+            raise NoLogin(self._accounts.to_connect(dispatch.call, target, "The target refuses the user's credential."))
+        self._unproved[login.connection] = hash(renewed.secret)
+        if len(self._unproved) > _MOST_UNPROVED:
+            self._unproved.popitem(last=False)
+
+    async def _may_yet_renew(self, login: Login, target: Target) -> bool:
+        """A provider's outage is no reason to connect again."""
+        row = await self._store.glance(lambda connection: connection_by_id(connection, login.connection))
+        if row is None or row.sealed is None or row.status(binding_of(target)) != "connected":
+            return False
+        return Grant.unseal(self._vault, row.sealed).refreshable
+
+
+def _no_token(target: Target, failure: Unavailable) -> NoLogin:
+    error = ErrorInfo(
+        code=failure.code,
+        message=failure.message,
+        next=Next.RETRY,
+        retry_after_ms=failure.retry_after_ms,
+        connection=target.name,
+    )
+    return NoLogin(error, passing=True)
