@@ -53,7 +53,7 @@ class Fallbacks:
             plan.cache
             and plan.tool.cache
             and (old := await self.cache.stale(plan.tool.name, plan.cache.key, plan.tool.cache))
-            and await self.admission.accounts.still_connected(plan)
+            and await self.admission.as_user.still_connected(plan)
         ):
             outcome = from_cache(old, "stale", f"{failure}; this is its result from {old.age_ms // 1000} s ago.")
             # They repeat the arguments, which the call that stored them had no need to hide.

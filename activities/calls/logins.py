@@ -11,7 +11,7 @@ from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Refused
 from core.auth.identity import account_holder
 from core.base.errors import ConnectionRequired, Unavailable
 from core.base.vault import Vault
-from core.calls.accounts import Accounts
+from core.calls.as_user import AsUser
 from core.calls.plans import route_of
 from core.catalog.targets import Target
 from core.connections.binding import binding_of
@@ -51,9 +51,9 @@ def refuses_user(heard: Reply | AdapterFault) -> bool:
 
 
 class Logins:
-    def __init__(self, connections: Connections, accounts: Accounts, store: Store, vault: Vault) -> None:
+    def __init__(self, connections: Connections, as_user: AsUser, store: Store, vault: Vault) -> None:
         self._connections, self._store, self._vault = connections, store, vault
-        self._accounts = accounts
+        self._as_user = as_user
         # By connection, the hash of a token that replaced a refused one and that the target has yet to accept.
         self._unproved: OrderedDict[str, int] = OrderedDict()
 
@@ -72,7 +72,7 @@ class Logins:
         try:
             return await self._connections.login(subject.caller.tenant, user, target, connection, timeout_s)
         except ConnectionRequired:
-            return NoLogin(await self._accounts.why_lost(plan.call, target))
+            return NoLogin(await self._as_user.why_lost(plan.call, target))
         except Unavailable as failure:
             return _no_token(target, failure)
 
@@ -95,7 +95,7 @@ class Logins:
             except Unavailable as failure:
                 raise _no_token(target, failure) from None
         if renewed is None:
-            raise NoLogin(self._accounts.to_connect(dispatch.call, target, "The target refuses the user's credential."))
+            raise NoLogin(self._as_user.to_connect(dispatch.call, target, "The target refuses the user's credential."))
         self._unproved[login.connection] = hash(renewed.secret)
         if len(self._unproved) > _MOST_UNPROVED:
             self._unproved.popitem(last=False)

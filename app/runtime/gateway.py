@@ -55,8 +55,8 @@ from core.auth.switches import REFRESH_S, Switches
 from core.base.background import Background
 from core.base.redis_keys import key_in
 from core.base.settings import Settings
-from core.calls.accounts import Accounts
 from core.calls.admission import Admission
+from core.calls.as_user import AsUser
 from core.calls.cancelling import Cancelling
 from core.calls.duplicates import Duplicates
 from core.calls.planning import Planner
@@ -112,8 +112,8 @@ class Gateway:
         self.states = states = CallStates(store, vault, self.progress, self.quotas, self.cache)
         self.duplicates = Duplicates(store, vault, settings.join_window_s, live)
         planner = Planner(settings, self.switches)
-        accounts = Accounts(self.connections)
-        logins = Logins(self.connections, accounts, store, vault)
+        as_user = AsUser(self.connections)
+        logins = Logins(self.connections, as_user, store, vault)
         self.admission = Admission(
             live=live,
             store=store,
@@ -126,7 +126,7 @@ class Gateway:
             states=states,
             pins=self.pins,
             files=self.files,
-            accounts=accounts,
+            as_user=as_user,
         )
         self.launcher = Launcher(infrastructure.temporal, infrastructure.task_queue, store, self.progress)
 
@@ -176,7 +176,7 @@ class Gateway:
             self.targets,
             self.discovery.standings,
             self.tools.held,
-            accounts,
+            as_user,
         )
         self.calls = Calls(live, store, self.admission, states, cancelling, self.launcher, background)
         self.file_access = FileAccess(live, store, self.switches, self.files)

@@ -156,7 +156,7 @@ class Calls:
             return result
         if user is None or target is None or target.user_auth is None:
             return result
-        url = self.admission.accounts.connections.refusal(row.tenant, user, target).connect_url
+        url = self.admission.as_user.connections.refusal(row.tenant, user, target).connect_url
         return result.model_copy(update={"error": error.model_copy(update={"connect_url": url})})
 
     def _query(self, caller: Caller, row: CallRow, select: str | None) -> Query | None:

@@ -17,7 +17,7 @@ from core.auth.switches import Switches
 from core.base.errors import ConnectionRequired, Forbidden, InvalidArguments, NotFound, ReachError, Unavailable
 from core.base.model import Frozen
 from core.base.variables import MissingVariable, Variables
-from core.calls.accounts import Accounts, is_own_jwt, tools_as_user
+from core.calls.as_user import AsUser, is_own_jwt, tools_as_user
 from core.calls.planning import Planner, check_size, draft_row
 from core.calls.presets import IdentityLacking, preset_values
 from core.calls.repairing import repair_call
@@ -109,7 +109,7 @@ class Explainer:
     standings: Standings
     # Tools that their MCP server has changed since they were imported.
     held: Callable[[], frozenset[str]] = frozenset
-    accounts: Accounts | None = None
+    as_user: AsUser | None = None
 
     async def explain(self, asker: Caller, request: ExplainRequest) -> Explanation:
         catalog, caller = self.live.current, await self._caller(asker, request)
@@ -208,12 +208,12 @@ class Explainer:
     async def _connections(self, asked: _Question) -> tuple[dict[str, str], ReachError | None]:
         """Without a link, since an admin may be asking, and without a word to any provider."""
         catalog, call = asked.catalog, asked.call
-        if self.accounts is None or call.tool not in tools_as_user(catalog):
+        if self.as_user is None or call.tool not in tools_as_user(catalog):
             return {}, None
         try:
             if chain := catalog.chains.get(call.tool):
-                return await self.accounts.for_chain(catalog, call, chain, {}), None
-            return await self.accounts.for_route(call, narrow(catalog.routes[call.tool], call.hints)[0], {}), None
+                return await self.as_user.for_chain(catalog, call, chain, {}), None
+            return await self.as_user.for_route(call, narrow(catalog.routes[call.tool], call.hints)[0], {}), None
         except ConnectionRequired as missing:
             # No link means a token exchange, which the call itself would make.
             if missing.connect_url is None and is_own_jwt(call.subject):

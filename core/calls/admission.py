@@ -14,7 +14,7 @@ from core.base.errors import AcceptanceUnknown, Busy, Forbidden, QuotaExceeded, 
 from core.base.ids import join_trace, new_id
 from core.base.vault import Vault
 from core.calls import lifecycle
-from core.calls.accounts import Accounts
+from core.calls.as_user import AsUser
 from core.calls.duplicates import Duplicates
 from core.calls.lineage import continue_task, find_task, refuse_loop
 from core.calls.named_files import named_files
@@ -81,7 +81,7 @@ class Admission:
     states: CallStates
     pins: Pins
     files: Files
-    accounts: Accounts
+    as_user: AsUser
 
     async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
         """Raises the refusal, which is recorded too."""
@@ -186,7 +186,7 @@ class Admission:
         await check_size(catalog, plan)
         if file_ids := named_files(catalog, plan):
             await self.files.owned(Owner.of(plan.call.subject), file_ids)
-        plan = await self.accounts.bind(catalog, plan, origin.headers if origin else {})
+        plan = await self.as_user.bind(catalog, plan, origin.headers if origin else {})
         await self._charge(plan)
         try:
             found = await self.reads.look_up(plan, wait_ms)

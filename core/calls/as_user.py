@@ -38,7 +38,7 @@ class ConnectionChanged(ConnectionRequired):
 
 
 @dataclass(frozen=True)
-class Accounts:
+class AsUser:
     connections: Connections
 
     async def bind(self, catalog: Catalog, plan: Plan, headers: Mapping[str, str]) -> Plan:
