@@ -75,13 +75,14 @@ def processes_naming(marker):
 
 
 class SdkServer:
-    def __init__(self, folder):
+    def __init__(self, folder, program="sdk_server.py"):
+        self._program = Path(__file__).with_name(program)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/mcp"
         self._log = Path(folder) / "sdk_server.log"
 
     def __enter__(self):
-        command = [sys.executable, str(Path(__file__).with_name("sdk_server.py")), str(self.port)]
+        command = [sys.executable, str(self._program), str(self.port)]
         with self._log.open("a") as log:
             self._process = subprocess.Popen(command, stdout=log)
         eventually(self._listens)

@@ -75,10 +75,11 @@ class Sessions:
 
     def _open(self, owner: Owner) -> Server:
         if len(self._owned) >= self._limit:
-            oldest = next((other for other, server in self._owned.items() if not server.users), None)
-            if oldest is None:
+            idle = [other for other, server in self._owned.items() if not server.users]
+            if not idle:
                 raise NeverSent(f"All {self._limit} sessions with the server are in use.", code="busy")
-            self._close(oldest)
+            # One that failed to open, or has broken, holds nothing that anyone would miss.
+            self._close(next((other for other in idle if not self._owned[other].link), idle[0]))
         server = self.watched if self._may_lend else Server(self.target, self._new_link, self._learnt)
         self._owned[owner], self._may_lend = server, False
         return server
