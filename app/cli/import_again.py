@@ -16,7 +16,7 @@ RECORD = "x-import-options"
 
 Reset = Annotated[bool, typer.Option("--reset", help="Forget the options of the last import under this name.")]
 
-# By flag: a word, several words, or values by name.
+# By flag: a word, several words, values by name, or whether it is on.
 Options = dict[str, Any]
 
 
@@ -38,7 +38,7 @@ class Earlier:
                 old = old if isinstance(old, dict) else {}
                 again = set(map(str.lower, value)) if flag == "header" else set()
                 value = {it: old[it] for it in old if it in value or it.lower() not in again} | value
-            elif value in (None, []) and isinstance(old, list if value == [] else str):
+            elif value in (None, []) and isinstance(old, list if value == [] else (str, bool)):
                 value = old
             if value not in (None, [], {}):
                 options[flag] = value
@@ -100,6 +100,8 @@ def _as_words(record: dict[str, Any]) -> Options:
     for flag, value in record.items():
         if isinstance(value, dict):
             options[flag] = {key: str(it) for key, it in value.items()}
+        elif isinstance(value, bool) and flag == "user-auth":
+            options[flag] = value
         elif value is not None:
             options[flag] = list(map(str, value)) if isinstance(value, list) else str(value)
     return options
@@ -117,6 +119,9 @@ def _declares(document: dict[str, Any], target: str) -> bool:
 def _words(options: Options) -> list[str]:
     words = []
     for flag, value in options.items():
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+            continue
         if isinstance(value, dict):
             value = [f"{key}{': ' if flag == 'header' else '='}{it}" for key, it in value.items()]
         values = value if isinstance(value, list) else [value]

@@ -1,7 +1,9 @@
 """`import openapi`."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,6 +12,10 @@ from app.cli.import_again import RECORD, Reset, named_values, read_earlier
 from app.cli.import_openapi_gaps import gaps_of, skipped_gaps
 from app.cli.import_report import ConfigFolder, as_data, gone, in_configuration, print_report, report_lines
 from app.cli.import_secrets import keep_secrets_out
+from app.cli.import_user_auth import UserAuthFlag
+
+if TYPE_CHECKING:
+    from core.openapi.importer import Imported
 
 # Names that mean a credential in a query, and nowhere else.
 _QUERY_KEYS = {"key", "appid", "auth", "code", "sig", "signature"}
@@ -38,6 +44,7 @@ def openapi(
     reset: Reset = False,
     config: ConfigFolder = None,
     list_all: ListAll = False,
+    user_auth: UserAuthFlag = None,
 ) -> None:
     """Write a manifest for each operation of an OpenAPI document, and say what will not work."""
     from core.base.errors import InvalidConfiguration
@@ -54,7 +61,7 @@ def openapi(
     methods = [word.strip() for words in method or () for word in words.split(",")]
     filters = {"tag": tag or [], "method": methods, "path": path or []}
     given = {"base-url": base_url, **filters, "auth": auth, "header": headers, "query": queries}
-    given["permission"] = permission or []
+    given |= {"permission": permission or [], "user-auth": user_auth}
     earlier = read_earlier(out, name)
     # The filters make one selection together, so a new one replaces them all.
     chosen, said = earlier.merge(given, forget=given if reset else filters if any(filters.values()) else ())
@@ -68,9 +75,17 @@ def openapi(
         headers=chosen.get("header", {}),
         permissions=tuple(chosen.get("permission", ())),
         query=chosen.get("query", {}),
+        user_auth=chosen.get("user-auth") is True,
     )
     try:
         imported = import_document(document, options)
+        # An earlier import keeps its kind of credential, and so does one that was told of any.
+        is_open = not chosen.keys() & {"user-auth", "auth", "header", "query"}
+        is_shared = any("user_auth" not in target for target in earlier.targets)
+        if is_open and not is_shared and _needs_a_person(imported):
+            options, chosen["user-auth"] = replace(options, user_auth=True), True
+            imported = import_document(document, options)
+            said.append("the API has people sign in, so it is called as each user; --no-user-auth shares one token")
     except InvalidConfiguration as error:
         raise InvalidConfiguration("\n".join([error.message, *said])) from error
     imported.variables |= hidden
@@ -111,3 +126,9 @@ def openapi(
         *(f"removed {file}, from an earlier import" for file in written.removed),
     ]
     print_report(lines, notes, gaps, list_all=list_all)
+
+
+def _needs_a_person(imported: "Imported") -> bool:
+    """Every credential that the tools show comes from a sign-in, and no such token has been set to be shared."""
+    used = {key for access in imported.access.values() for key in access.schemes}
+    return bool(used) and used <= imported.sign_ins and not any(map(os.environ.get, imported.variables))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from app.cli.common import counted
 from app.cli.import_report import Gap, by_reason, left_out, unset_variables
+from app.cli.import_user_auth import user_auth_gaps
 
 if TYPE_CHECKING:
     from core.openapi.importer import Imported, ImportOptions
@@ -16,10 +17,17 @@ def gaps_of(imported: "Imported", options: "ImportOptions") -> Iterator[Gap]:
     queries = [access.query for access in imported.access.values()]
     yield from unset_variables([imported.targets, queries], imported.variables)
     yield from _without_credentials(imported, options)
+    yield from user_auth_gaps(imported.targets)
+    if others := [tool for tool, access in imported.access.items() if access.wants_another]:
+        message = f"The document wants another credential than the user's for {counted(len(others), 'tool')}."
+        fix = "If the API answers 401, import those under another --name, without --user-auth."
+        yield Gap("credentials", False, message, others, fix)
     yield from skipped_gaps(imported, options)
     limits = [(tool, f"{key} {it}") for tool, access in imported.access.items() for key, it in access.limits.items()]
     for reason, tools in by_reason(limits).items():
         fix = "Set its variable to a credential that lasts, or reach the API through a proxy that signs in."
+        if any(imported.sign_ins.intersection(imported.access[tool].schemes) for tool in tools):
+            fix = "Set its variable to a credential that lasts, or import with --user-auth, and each user signs in."
         yield Gap("scheme", False, f"The security scheme {reason}.", tools, fix)
     for reason, tools in by_reason(imported.limited).items():
         message = f"{counted(len(tools), 'tool')} can be used only in part: {reason}."

@@ -17,6 +17,7 @@ from core.openapi.schemas import Schemas, types_of
 from core.openapi.security import Access, Security, UnsupportedScheme, key_headers
 from core.openapi.servers import base_url_of
 from core.openapi.standalone import Standalone
+from core.openapi.user_auth import scope_of
 
 MAX_DESCRIPTION = 1000
 MAX_RESULT_FIELDS = 40
@@ -35,6 +36,7 @@ class ImportOptions:
     headers: dict[str, str] = field(default_factory=dict)
     permissions: tuple[str, ...] = ()
     query: dict[str, str] = field(default_factory=dict)
+    user_auth: bool = False
 
     def selects(self, endpoint: Endpoint) -> bool:
         tags, path = {tag.casefold() for tag in endpoint.tags}, endpoint.path
@@ -66,6 +68,8 @@ class Imported:
     locked_out: list[str] = field(default_factory=list)
     # The document's schemes that the gateway can use, the best first.
     schemes: list[str] = field(default_factory=list)
+    # Those of them whose token only a person's sign-in gives.
+    sign_ins: set[str] = field(default_factory=set)
 
     @property
     def tools(self) -> list[Node]:
@@ -96,16 +100,21 @@ class _Importer:
     def run(self) -> Imported:
         imported = self.imported
         imported.schemes = self.security.usable
+        imported.sign_ins = set(filter(self.security.signs_in, imported.schemes))
         endpoints = endpoints_of(self.document, imported.skipped)
         selected = [pair for pair in zip(names_of(endpoints), endpoints, strict=True) if self.options.selects(pair[1])]
         imported.filtered_out = len(endpoints) - len(selected)
         budget = min(MAX_TOOL_BUDGET, max(MIN_TOOL_BUDGET, SCHEMA_BUDGET // (len(selected) or 1)))
         standalone = Standalone(self.inputs, budget)
         served: list[tuple[Node, str, Access]] = []
+        as_user = self.options.user_auth
+        scheme = self.security.scheme_for_users([endpoint for _, endpoint in selected]) if as_user else None
         for name, endpoint in selected:
             url = base_url_of(self.document, endpoint, self.options.base_url)
             try:
-                access = self.security.access(endpoint, url)
+                access = (
+                    self.security.user_access(endpoint, url, scheme) if as_user else self.security.access(endpoint, url)
+                )
                 access.query |= self.options.query
                 tool = self._tool(name, endpoint, access, standalone)
             except (Unsupported, RecursionError) as error:
@@ -117,6 +126,8 @@ class _Importer:
             imported.access[tool["capability"]] = access
             imported.variables |= access.variables
             imported.groups.setdefault(tool.get("category", "tools"), []).append(tool)
+        if as_user:
+            self._finish_user_auth([access for *_, access in served])
         self._assign_targets(served)
         if self.shortened:
             imported.notes.add(f"the deepest parts of {self.shortened} large input schemas accept any value")
@@ -172,6 +183,24 @@ class _Importer:
         types = {name: {"type": it["type"]} if "type" in it else {} for name, it in fields.items()}
         outline = {"type": "object", "properties": types}
         return {"type": "array", "items": outline} if is_list else outline
+
+    def _finish_user_auth(self, accesses: list[Access]) -> None:
+        """A user grants access once, so the scopes are those of all the tools together."""
+        scopes = {scope for access in accesses for scope in access.scopes}
+        for access in accesses:
+            block = access.target["user_auth"]
+            if block["type"] == "oauth2":
+                block |= scope_of(scopes | {"openid"} if "issuer" in block else scopes)
+                for key in ("client_id", "client_secret"):
+                    meaning = f"the {key.removeprefix('client_')} of the application that you register at the provider"
+                    self.imported.variables[block[key][2:-1]] = meaning
+            taken = {"authorization", "cookie", block.get("header", "").lower()}
+            shared = [f"--header {it}" for it in self.options.headers if it.lower() in taken]
+            shared += [f"--query {it}" for it in self.options.query if ("query", it.lower()) in access.fills]
+            if shared:
+                raise InvalidConfiguration(
+                    f"With --user-auth no credential is shared. Leave out {', '.join(shared)}; --reset forgets it."
+                )
 
     def _assign_targets(self, served: list[tuple[Node, str, Access]]) -> None:
         """One target for each address and set of credentials. The one with most tools has the plain name."""

@@ -9,6 +9,7 @@ from core.catalog.problems import suggestion
 from core.catalog.writer import variable_name
 from core.openapi.document import Document, Node, Unsupported, listing, mapping, text
 from core.openapi.endpoints import Endpoint
+from core.openapi.user_auth import provider_of, user_auth_of
 
 NO_AUTH = "none"
 # The rank of a scheme that is none of the usual ones.
@@ -31,6 +32,9 @@ class Access:
     undefined: tuple[str, ...] = ()
     # The schemes whose credential a user can set, but the gateway cannot make or renew, each with the reason.
     limits: dict[str, str] = field(default_factory=dict)
+    # For a call as a user: the scopes that it needs, and whether the document wants another credential instead.
+    scopes: tuple[str, ...] = ()
+    wants_another: bool = False
 
 
 class UnsupportedScheme(Unsupported):
@@ -56,7 +60,7 @@ class Security:
     def access(self, endpoint: Endpoint, url: str) -> Access:
         if self._chosen == NO_AUTH:
             return Access()
-        options = [mapping(it) for it in listing(endpoint.operation.get("security", self._default))]
+        options = self._options(endpoint)
         optional = {} in options
         usable = [it for it in options if it and it.keys() <= self._schemes.keys()]
         if self._chosen:
@@ -71,6 +75,52 @@ class Security:
         for key, scopes in best.items():
             self._add(access, key, listing(scopes), url, optional)
         return access
+
+    def signs_in(self, key: str) -> bool:
+        """Whether a person's sign-in is the scheme's only way to a token."""
+        return bool(provider_of(self._schemes[key])) and not _token_url(self._schemes[key])
+
+    def scheme_for_users(self, endpoints: list[Endpoint]) -> str | None:
+        """One for the whole import, so that a user connects once. None if the document declares none."""
+        if self._chosen == NO_AUTH:
+            raise InvalidConfiguration("--user-auth needs a security scheme, so it cannot go with --auth none.")
+        keys = [self._chosen] if self._chosen else list(self._schemes)
+        fit = [key for key in keys if user_auth_of(self._schemes[key], self._name)]
+        if keys and not fit:
+            raise InvalidConfiguration(
+                f"--user-auth needs a sign-in, or a token or key in a header, and {', '.join(keys)} is none of those."
+            )
+        used = {key for endpoint in endpoints for option in self._options(endpoint) for key in option}
+
+        def rank(key: str) -> tuple[bool, bool, int]:
+            return key not in used, not provider_of(self._schemes[key]), _rank(self._schemes[key])
+
+        return min(fit, key=rank, default=None)
+
+    def user_access(self, endpoint: Endpoint, url: str, key: str | None) -> Access:
+        """What the operation must show together with the user's credential, such as an application's key, stays."""
+        options = self._options(endpoint)
+        own = min((it for it in options if key in it and it.keys() <= self._schemes.keys()), key=len, default={})
+        access = Access(
+            tuple(own) or (key or "user",), wants_another=bool(key and options and all(options) and not own)
+        )
+        for other, scopes in own.items():
+            if other == key:
+                access.scopes = tuple(map(text, listing(scopes)))
+            else:
+                self._add(access, other, listing(scopes), url, optional=False)
+        block = (key and user_auth_of(self._schemes[key], self._name, url)) or {"type": "secret"}
+        access.target.pop("oauth2", None)
+        access.target.get("headers", {}).pop("Authorization", None)
+        access.target["user_auth"] = block
+        # No argument may carry another credential, whichever scheme it is of.
+        access.fills |= {("header", "authorization"), ("query", "access_token")}
+        keys = (it for it in self._schemes.values() if _type(it) == "apikey")
+        access.fills |= {(text(it.get("in")), text(it.get("name")).lower()) for it in keys}
+        return access
+
+    def _options(self, endpoint: Endpoint) -> list[Node]:
+        return [mapping(it) for it in listing(endpoint.operation.get("security", self._default))]
 
     def _add(self, access: Access, key: str, scopes: list[str], url: str, optional: bool) -> None:
         scheme = self._schemes[key]

@@ -17,6 +17,10 @@ from core.catalog.writer import Document, fault_in
 
 # MCP tools search, build and browse: the usual 10 s suits few of them.
 TIMEOUT_MS = 25_000
+_SIGN_IN = (
+    "To call it as each user, give a token of your own for this import alone: --token '${VAR}'. "
+    "To share one credential, give --header 'Authorization: Bearer ${VAR}'."
+)
 
 
 @dataclass
@@ -39,7 +43,9 @@ async def list_tools(entry: Document) -> dict[str, Offered]:
         await adapter.aclose()
     if server.fault or not server.fully_listed:
         printed = f"\nIt printed:\n{server.last_words}" if server.last_words else ""
-        raise SetupError(f"Nothing was imported. {server.refusal().message}{printed}")
+        refusal = server.refusal()
+        hint = f"\n{_SIGN_IN}" if refusal.credential_refused else ""
+        raise SetupError(f"Nothing was imported. {refusal.message}{printed}{hint}")
     return server.tools
 
 
