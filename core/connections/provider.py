@@ -145,8 +145,9 @@ class Providers:
 
     async def _discover(self, target: AnyTarget) -> Discovery:
         auth = auth_of(target)
-        terms = url, issuer, token_url, authorize_url = tuple(
-            resolved(part) for part in (target.url, auth.issuer, auth.token_url, auth.authorize_url)
+        terms = url, issuer, token_url, authorize_url = (
+            _shown_url(target),
+            *map(resolved, (auth.issuer, auth.token_url, auth.authorize_url)),
         )
         if token_url and (authorize_url or auth.type != "oauth2"):
             server = AuthorizationServerMetadata(
@@ -155,6 +156,9 @@ class Providers:
                 authorization_endpoint=authorize_url or None,
             )
             return Discovery(authorization_server=server, resource=_resource(target) or url)
+        # A variable may be empty, and the target must not then choose who receives a user's JWT.
+        if not issuer and (target.type != "mcp" or auth.type != "oauth2" or auth.token_url):
+            raise OAuthError("Its address is empty")
         known = self._found.get(target.name)
         if known and known[0] == (terms, auth) and known[1] > time.monotonic():
             return known[2]
@@ -214,7 +218,7 @@ class Providers:
         except ValueError as error:
             raise OAuthError(str(error)) from None
         return StepContext(
-            server_url=resolved(target.url),
+            server_url=_shown_url(target),
             settings=settings,
             client_name="Agent-Reach",
             http_client_factory=await self._client_factory(target),
@@ -227,13 +231,28 @@ class Providers:
             verify = await self._trust(tuple(resolved(path) or None for path in paths))
         except NeverSent as fault:
             raise Unavailable(fault.message) from None
-        return lambda: httpx2.AsyncClient(verify=verify, mounts=dict.fromkeys(_NO_PROXY))
+
+        def new_client() -> httpx2.AsyncClient:
+            try:
+                return httpx2.AsyncClient(verify=verify, mounts=dict.fromkeys(_NO_PROXY))
+            except (ValueError, ImportError, httpx2.InvalidURL):
+                raise OAuthError("The proxy that the environment names is not an http or https URL") from None
+
+        return new_client
 
 
 def _resource(target: AnyTarget) -> str | None:
     """MCP requires one (RFC 8707). Other providers may refuse it, so they get one only if it is configured."""
-    default = target.url if target.type == "mcp" else None
-    return resolved(auth_of(target).authorize_params.get("resource", default)) or None
+    if (configured := auth_of(target).authorize_params.get("resource")) is not None:
+        return resolved(configured) or None
+    return _shown_url(target) if target.type == "mcp" else None
+
+
+def _shown_url(target: AnyTarget) -> str:
+    """As `resource`, it passes through the user's browser, and a query that came from a variable may hold a key."""
+    parts = urlsplit(resolved(target.url))
+    query = parts.query if parts.query in target.url else ""
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query, fragment="").geturl()
 
 
 def _origin(url: str) -> str:

@@ -104,8 +104,10 @@ class SignIns:
         return await self._hold(step, target, grant)
 
     async def confirm(self, tenant: str, user_id: str, code: str, actor: str) -> ConnectionRow:
+        digest = _code_digest(tenant, user_id, code)
+
         def confirm(connection: Connection) -> ConnectionRow | None:
-            if (sealed := take_step(connection, _code_digest(tenant, user_id, code))) is None:
+            if (sealed := take_step(connection, digest)) is None:
                 return None
             step = Step.unseal(self._vault, sealed)
             assert step.grant

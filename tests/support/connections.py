@@ -1,13 +1,17 @@
 """The service of connections with no gateway around it. Each `Process` on one store stands for a replica."""
 
+import asyncio
 import contextlib
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
+
+from sqlalchemy import URL
 
 from activities.adapters.common.credentials import Credentials, TlsFiles
 from core.base.settings import Settings
 from core.base.vault import Vault
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
+from core.catalog.targets import Target
 from core.connections.service import Connections
 from core.store.database import Store
 from core.store.schema import upgrade
@@ -23,6 +27,37 @@ def query_of(url):
 
 def token_of(link):
     return link.rpartition("/")[2]
+
+
+def store_in(folder):
+    return URL.create("sqlite", database=str(folder / "store.db"))
+
+
+def form_of(hit):
+    return dict(parse_qsl(hit.body.decode()))
+
+
+class Scripted:
+    """A provider whose token endpoint says what a test tells it to, for what no correct provider would say."""
+
+    def __init__(self, backend):
+        self.backend, self.url = backend, backend.url
+
+    def target(self, url="http://127.0.0.1:1/api", **auth):
+        endpoints = {"authorize_url": f"{self.url}/authorize", "token_url": f"{self.url}/token"}
+        client = {"client_id": "reach", "client_secret": "hush"}
+        return Target(name="tracker", url=url, user_auth={"type": "oauth2", **endpoints, **client, **auth})
+
+    def answer(self, *answers):
+        self.backend.on("/token", *answers)
+
+    def sign_in(self, authorize_url, user):
+        asked = query_of(authorize_url)
+        return f"{asked['redirect_uri']}?{urlencode({'state': asked['state'], 'code': user})}"
+
+    @property
+    def refreshed_with(self):
+        return [form["refresh_token"] for form in map(form_of, self.backend.hits("/token")) if "refresh_token" in form]
 
 
 class Process(Connections):
@@ -50,6 +85,16 @@ class Process(Connections):
 
     async def attempt(self, user, target, timeout_s=30):
         return await self.login(TENANT, user, target, await self.require(TENANT, user, target), timeout_s)
+
+    async def statuses(self, user=None):
+        return [item.status for item in (await self.list(TENANT, user)).items]
+
+
+async def until(look):
+    """As `eventually`, but the event loop goes on."""
+    async with asyncio.timeout(60):
+        while not look():
+            await asyncio.sleep(0.02)
 
 
 @contextlib.asynccontextmanager
