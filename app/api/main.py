@@ -81,6 +81,7 @@ def create_api(gateway: Gateway) -> FastAPI:
         api,
         settings,
         Handlers(gateway.live, gateway.tools, gateway.calls, gateway.chains, gateway.file_access, settings.public_url),
+        gateway.oidc,
     )
     mount_console(api)
     for module in ROUTERS:

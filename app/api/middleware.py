@@ -12,6 +12,7 @@ from app.api.responses import refusal
 from core.auth.authenticator import Authenticator
 from core.auth.binding import USER_HEADER, user_named
 from core.auth.identity import Caller
+from core.auth.resource import challenge
 from core.base.errors import Forbidden, InvalidRequest, ReachError, TooLarge, Unauthenticated
 from core.base.settings import Settings
 from core.calls.admission import Origin
@@ -58,7 +59,7 @@ class RequestChecks:
         try:
             body = await self._let_in(request, headers)
         except ReachError as error:
-            return await refusal(error, self._challenge(request))(scope, receive, send)
+            return await refusal(error, challenge(self._settings, str(request.base_url)))(scope, receive, send)
         except ClientDisconnect:
             return None
         if body is None:
@@ -111,12 +112,6 @@ class RequestChecks:
             raise Forbidden(f"{USER_HEADER} cannot be checked without the catalog's roles.")
         values = [value for name, value in request.scope["headers"] if name == b"x-user-id"]
         return bind(self._live.current, request.state.caller, user_named(values))
-
-    def _challenge(self, request: Request) -> str:
-        if not self._settings.oidc_issuer:
-            return "Bearer"
-        base = (self._settings.public_url or str(request.base_url)).rstrip("/")
-        return f'Bearer resource_metadata="{base}/.well-known/oauth-protected-resource/mcp"'
 
 
 async def _read(request: Request, declared: int, limit: int) -> bytes:

@@ -1,7 +1,6 @@
 """`/mcp`, and the document that tells a client where to get a token for it."""
 
 import contextlib
-import ipaddress
 from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
@@ -22,24 +21,26 @@ from app.mcp.address import longest_wait_ms
 from app.mcp.builtin_tools import INSTRUCTIONS
 from app.mcp.fast_path import answer_call
 from app.mcp.handlers import Handlers
+from core.auth.oidc import Oidc
+from core.auth.resource import METADATA, base_of, listens_locally, scopes_of
 from core.base.errors import Forbidden, InvalidRequest, NotFound
 from core.base.settings import Settings
 
-METADATA = "/.well-known/oauth-protected-resource"
 _LOOPBACK = [f"{host}{port}" for host in ("localhost", "127.0.0.1", "[::1]") for port in ("", ":*")]
 
 
-def mount_mcp(api: FastAPI, settings: Settings, handlers: Handlers) -> None:
+def mount_mcp(api: FastAPI, settings: Settings, handlers: Handlers, oidc: Oidc | None = None) -> None:
     endpoint = Endpoint(settings, handlers)
 
     async def metadata(request: Request) -> Response:
         if not settings.oidc_issuer:
             raise NotFound("This gateway takes API keys only: it has no OIDC provider.")
-        base = (settings.public_url or str(request.base_url)).rstrip("/")
+        base = base_of(settings, str(request.base_url))
         document = {
             "resource": f"{base}/mcp",
             "resource_name": "Agent-Reach",
-            "authorization_servers": [settings.oidc_issuer],
+            "authorization_servers": [await oidc.issuer() if oidc else settings.oidc_issuer],
+            "scopes_supported": scopes_of(settings, base),
             "bearer_methods_supported": ["header"],
         }
         return JSONResponse(document, headers={"Access-Control-Allow-Origin": "*"})
@@ -102,13 +103,9 @@ def _security(settings: Settings) -> TransportSecuritySettings:
     public = urlsplit(settings.public_url or "")
     hosts = [*filter(None, [public.netloc]), *settings.mcp_allowed_hosts]
     origins = [f"{public.scheme}://{public.netloc}", *(origin.rstrip("/") for origin in settings.mcp_allowed_origins)]
-    try:
-        local = ipaddress.ip_address(settings.host).is_loopback
-    except ValueError:
-        local = settings.host == "localhost"
     return TransportSecuritySettings(
         # A gateway that listens beyond its machine goes by names that it cannot know, unless it is told them.
-        validate_host=local or bool(settings.mcp_allowed_hosts),
+        validate_host=listens_locally(settings) or bool(settings.mcp_allowed_hosts),
         allowed_hosts=[*_LOOPBACK, f"{settings.host}:*", *hosts, *(f"{host}:*" for host in hosts)],
         allowed_origins=[*(f"{scheme}://{host}" for scheme in ("http", "https") for host in _LOOPBACK), *origins],
     )

@@ -1,6 +1,7 @@
 """Callers from the JWTs of an OIDC provider."""
 
 import asyncio
+import contextlib
 import math
 import time
 from typing import Any
@@ -10,6 +11,7 @@ import jwt
 import structlog
 
 from core.auth.identity import DEFAULT_TENANT, JWT_PREFIX, Caller
+from core.auth.resource import own_resources
 from core.base.errors import SetupError, Unauthenticated, Unavailable
 from core.base.settings import Settings
 
@@ -38,12 +40,14 @@ class Oidc:
                 "service of that provider would be accepted."
             )
         self._settings = settings
+        self._audiences = [settings.oidc_audience or "", *own_resources(settings)]
         self._client: httpx.AsyncClient | None = None
         self._metadata: dict[str, Any] | None = None
         self._keys: list[dict[str, Any]] = []
         self._parsed: dict[tuple[int, str], jwt.PyJWK] = {}
         self._fetched_at = self._tried_at = -math.inf
         self._fetching: asyncio.Task[None] | None = None
+        self._asking_issuer, self._issuer_asked_at = asyncio.Lock(), -math.inf
 
     async def verify(self, token: str, *, audience: str | None = None, nonce: str | None = None) -> Caller:
         """Raises Unauthenticated, or Unavailable if the provider's keys cannot be had.
@@ -58,7 +62,7 @@ class Oidc:
             header = jwt.get_unverified_header(token)
             if header.get("alg") not in ALGORITHMS:
                 raise Unauthenticated(f"A JWT must be signed with one of {', '.join(ALGORITHMS)}.")
-            claims = await self._decode(token, header, audience or self._settings.oidc_audience)
+            claims = await self._decode(token, header, [audience] if audience else self._audiences)
         except (jwt.PyJWTError, UnicodeError, RecursionError) as error:
             raise Unauthenticated(f"The JWT is not valid: {_cause(error)}.") from None
         if nonce is not None and claims.get("nonce") != nonce:
@@ -75,6 +79,16 @@ class Oidc:
             self._metadata = document
         return self._metadata
 
+    async def issuer(self) -> str:
+        """As the provider spells it, since clients compare it letter by letter. Failing that, as it was set up."""
+        async with self._asking_issuer:
+            # Anyone may ask, and must not make the gateway flood a provider that is down.
+            if self._metadata is None and time.monotonic() - self._issuer_asked_at >= REFETCH_GAP_S:
+                with contextlib.suppress(Unavailable):
+                    await self.metadata()
+                self._issuer_asked_at = time.monotonic()
+        return str(self._metadata["issuer"] if self._metadata else self._settings.oidc_issuer)
+
     async def aclose(self) -> None:
         if self._fetching:
             self._fetching.cancel()
@@ -82,7 +96,7 @@ class Oidc:
         if self._client:
             await self._client.aclose()
 
-    async def _decode(self, token: str, header: dict[str, Any], audience: str | None) -> dict[str, Any]:
+    async def _decode(self, token: str, header: dict[str, Any], audiences: list[str]) -> dict[str, Any]:
         issuer = (self._settings.oidc_issuer or "").rstrip("/")
         for rotated in (False, True):
             await self._refresh(wait=rotated)
@@ -92,7 +106,7 @@ class Oidc:
                         token,
                         key,
                         algorithms=[header["alg"]],
-                        audience=audience,
+                        audience=audiences,
                         issuer=[issuer, f"{issuer}/"],
                         leeway=LEEWAY_S,
                         options={"require": ["exp", "iss", "aud", "sub"]},

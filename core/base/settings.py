@@ -45,7 +45,15 @@ class Settings(BaseSettings):
     )
 
     oidc_issuer: str | None = Field(default=None, description="Accept JWTs from this OIDC provider.")
-    oidc_audience: str | None = Field(default=None, description="The audience that a JWT must name.")
+    oidc_audience: str | None = Field(
+        default=None, description="The audience that a JWT must name, unless it names `PUBLIC_URL/mcp`."
+    )
+    oidc_scopes: str | None = Field(
+        default=None,
+        pattern=r"^[ !#-\[\]-~]*$",
+        description="The scopes that MCP clients are told to ask for, with spaces between them. "
+        "By default `openid`, or `PUBLIC_URL/mcp/.default` for Microsoft Entra ID.",
+    )
     oidc_jwks_url: str | None = Field(default=None, description="By default, from the issuer's discovery document.")
     oidc_roles_claim: str = Field(default="roles", description="The claim with roles; dots reach into objects.")
     oidc_role_map: dict[str, list[str]] = Field(
