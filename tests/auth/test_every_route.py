@@ -1,4 +1,7 @@
-"""Every route, with no key, from another tenant and without the role. A new route fails here until it is listed."""
+"""Every route, with no key, without the role, from another tenant and for another user.
+
+A new route fails here until it is listed.
+"""
 
 import re
 
@@ -45,6 +48,8 @@ OF_A_RECORD = {
     "GET /v1/chains/{chain_id}/topology": "chain",
     "POST /v1/chains/{chain_id}/cancel": "chain",
     "GET /v1/sessions/{session_id}": "session",
+    "GET /v1/files/{file}": "file",
+    "DELETE /v1/files/{file}": "file",
 }
 # These answer anyone, with only what is theirs to see. The value is the least body that they take.
 SCOPED = {
@@ -64,12 +69,15 @@ SCOPED = {
     "POST /v1/chains": {"steps": [step("a", "ledger")]},
     "POST /v1/discover": {"task": "the ledger"},
     "POST /v1/discover/batch": {"requests": [{"task": "the ledger"}]},
+    "POST /v1/files": None,
     "POST /v1/explain": {"tool": "ledger"},
 }
 WITH_A_TOKEN_OF_ITS_OWN = {"POST /callbacks/{invocation_id}"}
 UNDESCRIBED = {"POST /mcp", "GET /mcp", "GET /v1/no-such-route"}
 GUARDED = sorted({*FOR_A_ROLE, *OF_A_RECORD, *SCOPED, *WITH_A_TOKEN_OF_ITS_OWN, *UNDESCRIBED})
 NOTE = "for the north only"
+ANN, BOB = {"X-User-Id": "ann"}, {"X-User-Id": "bob"}
+ALL_ROLES = ["admin", "auditor", "approver"]
 
 
 @pytest.fixture(scope="module")
@@ -84,18 +92,25 @@ def records(reach):
                 max_result_bytes=512,
                 permissions=["ledger:read"],
             ),
-            tool("payout", backend.url + "/payout", "POST"),
+            tool("payout", backend.url + "/payout", "POST", input_schema={"note": "string", "file": "string"}),
         ]
         reach.configure(
             {"tools": tools, "policies": [{"name": "eyes", "apply_to": ["payout"], "requires_approval": True}]}
         )
-        owner = reach.key("clerk", tenant="north-end", permissions=["ledger:read"])
-        chain = reach.post("/v1/chains", {"steps": [step("a", "ledger")]}, key=owner).json()
+        owner = reach.key("clerk", tenant="north-end", permissions=["ledger:read", "user:assert"])
+        ann = {"key": owner, "headers": ANN}
+        chain = reach.post("/v1/chains", {"steps": [step("a", "ledger")]}, **ann).json()
+        file = reach.request("POST", "/v1/files", content=NOTE, **ann).json()["file"]
+        reach.post("/v1/discover", {"task": "her ledger", "session_id": "northern-session"}, **ann).raise_for_status()
+        cancelled = reach.call("payout", {"note": "never mind", "file": "none"}, **ann)["invocation_id"]
+        reach.post(f"/v1/calls/{cancelled}/cancel", **ann).raise_for_status()
         yield {
             "owner": owner,
             "session": "northern-session",
-            "call": reach.call("ledger", key=owner, session_id="northern-session")["invocation_id"],
-            "waiting": reach.call("payout", {"note": NOTE}, key=owner)["invocation_id"],
+            "call": reach.call("ledger", session_id="northern-session", **ann)["invocation_id"],
+            "waiting": reach.call("payout", {"note": NOTE, "file": file}, **ann)["invocation_id"],
+            "cancelled": cancelled,
+            "file": file,
             "chain": chain["chain_id"],
         }
 
@@ -132,7 +147,8 @@ def test_a_record_is_closed_to_another_tenant_and_to_a_colleague_without_a_role(
     namesake = reach.key("clerk", tenant="south-end", roles=["auditor", "approver"])
     assert ask(reach, route, name, key=namesake).status_code == 404
     assert ask(reach, route, name, key=reach.key("colleague", tenant="north-end")).status_code in (403, 404)
-    if route.startswith("GET"):
+    # No role opens a file.
+    if route.startswith("GET") and "/files/" not in route:
         assert (
             ask(
                 reach, route, name, key=reach.key("chief", tenant="north-end", roles=["auditor", "approver"])
@@ -147,3 +163,56 @@ def test_a_list_or_a_search_shows_nothing_of_another_tenants(reach, records, rou
     response = ask(reach, route, key=reach.key("clerk", tenant="south-end", roles=["auditor", "approver"]))
     assert response.status_code in (200, 403, 404)
     assert not [text for text in (NOTE, "north-end", *records.values()) if text in response.text]
+
+
+@pytest.fixture(scope="module")
+def mighty(reach):
+    """Keys with every role and permission: one of the records' own caller, and one of a colleague."""
+    return [reach.key(name, tenant="north-end", roles=ALL_ROLES, permissions=["*"]) for name in ("clerk", "chief")]
+
+
+@pytest.mark.parametrize("route", sorted({*FOR_A_ROLE, *(it for it in SCOPED if "/subscriptions/" in it)}))
+def test_what_concerns_all_users_is_closed_to_a_request_for_one(reach, mighty, route):
+    response = ask(reach, route, key=mighty[0], headers=ANN)
+    assert (response.status_code, "X-User-Id" in response.text) == (403, True)
+
+
+@pytest.mark.parametrize("route", OF_A_RECORD)
+def test_to_another_user_a_record_does_not_exist_whatever_the_keys_roles(reach, records, mighty, route):
+    name = records[OF_A_RECORD[route]]
+    unknown = name[:-4] + ("0000" if name[-4:] != "0000" else "1111")
+    for key in mighty:
+        found, never_was = (ask(reach, route, it, key=key, headers=BOB) for it in (name, unknown))
+        assert (found.status_code, found.json()) == (404, never_was.json())
+    if route.startswith("GET"):
+        assert ask(reach, route, name, key=mighty[0], headers=ANN).status_code == 200
+    assert reach.get(f"/v1/calls/{records['waiting']}", key=records["owner"]).json()["status"] == "pending_approval"
+
+
+@pytest.mark.parametrize("route", SCOPED)
+def test_a_list_or_a_search_shows_nothing_of_another_users(reach, records, mighty, route):
+    for key in mighty:
+        response = ask(reach, route, key=key, headers=BOB)
+        assert response.status_code in (200, 403, 404)
+        assert not [text for text in ('"ann"', *records.values()) if text in response.text]
+
+
+def test_a_user_finds_their_own_and_no_filter_finds_anothers(reach, records, mighty):
+    def found(path, user, **params):
+        return reach.request("GET", path, key=mighty[0], headers={"X-User-Id": user}, params=params)
+
+    for path in ("/v1/calls", "/v1/calls/export", "/v1/actions", "/v1/actions/export"):
+        assert records["cancelled"] in found(path, "ann").text
+    for params in ({"user_id": "ann"}, {"id": records["chain"]}, {"parent_id": records["chain"]}):
+        assert found("/v1/calls", "ann", **params).json()["items"]
+        assert found("/v1/calls", "bob", **params).json()["items"] == []
+    assert [found("/v1/stats", user).json()["total"]["calls"] for user in ("ann", "cleo")] == [5, 0]
+
+
+def test_users_who_choose_one_session_id_each_replay_their_own_part(reach, records):
+    for user in ("dora", "emil"):
+        bound = {"key": records["owner"], "headers": {"X-User-Id": user}}
+        reach.post("/v1/discover", {"task": f"the ledger of {user}", "session_id": "main"}, **bound)
+        reach.call("ledger", session_id="main", **bound)
+    (request,) = reach.request("GET", "/v1/sessions/main", **bound).json()["requests"]
+    assert (request["task"], [call["user_id"] for call in request["calls"]]) == ("the ledger of emil", ["emil"])
