@@ -10,6 +10,7 @@ import pytest
 from tests.support.backend import Answer, Backend
 from tests.support.chains import step
 from tests.support.reach import tool
+from tests.support.routes import routed
 
 PUBLIC = {"GET /health", "GET /ready"}
 # These need a role that a key with every tool permission lacks.
@@ -50,6 +51,7 @@ OF_A_RECORD = {
     "GET /v1/sessions/{session_id}": "session",
     "GET /v1/files/{file}": "file",
     "DELETE /v1/files/{file}": "file",
+    "DELETE /v1/connections/{target}": "connection",
 }
 # These answer anyone, with only what is theirs to see. The value is the least body that they take.
 SCOPED = {
@@ -67,6 +69,10 @@ SCOPED = {
     "GET /v1/tools/{name}": None,
     "POST /v1/calls": {"tool": "ledger"},
     "POST /v1/chains": {"steps": [step("a", "ledger")]},
+    "GET /v1/connections": None,
+    "POST /v1/connections": {"target": "ledger"},
+    "POST /v1/connections/confirm": {"code": "made-up"},
+    "PUT /v1/connections/{target}": {"secret": "made-up"},
     "POST /v1/discover": {"task": "the ledger"},
     "POST /v1/discover/batch": {"requests": [{"task": "the ledger"}]},
     "POST /v1/files": None,
@@ -94,14 +100,15 @@ def records(reach):
             ),
             tool("payout", backend.url + "/payout", "POST", input_schema={"note": "string", "file": "string"}),
         ]
-        reach.configure(
-            {"tools": tools, "policies": [{"name": "eyes", "apply_to": ["payout"], "requires_approval": True}]}
-        )
+        policies = [{"name": "eyes", "apply_to": ["payout"], "requires_approval": True}]
+        targets = [{"name": "her-wiki", "url": backend.url, "user_auth": {"type": "secret"}}]
+        reach.configure([{"tools": tools, "policies": policies, "targets": targets}, routed("page_read", "her-wiki")])
         owner = reach.key("clerk", tenant="north-end", permissions=["ledger:read", "user:assert"])
         ann = {"key": owner, "headers": ANN}
         chain = reach.post("/v1/chains", {"steps": [step("a", "ledger")]}, **ann).json()
         file = reach.request("POST", "/v1/files", content=NOTE, **ann).json()["file"]
         reach.post("/v1/discover", {"task": "her ledger", "session_id": "northern-session"}, **ann).raise_for_status()
+        reach.request("PUT", "/v1/connections/her-wiki", json={"secret": "hers"}, **ann).raise_for_status()
         cancelled = reach.call("payout", {"note": "never mind", "file": "none"}, **ann)["invocation_id"]
         reach.post(f"/v1/calls/{cancelled}/cancel", **ann).raise_for_status()
         yield {
@@ -111,6 +118,7 @@ def records(reach):
             "waiting": reach.call("payout", {"note": NOTE, "file": file}, **ann)["invocation_id"],
             "cancelled": cancelled,
             "file": file,
+            "connection": "her-wiki",
             "chain": chain["chain_id"],
         }
 
@@ -206,6 +214,8 @@ def test_a_user_finds_their_own_and_no_filter_finds_anothers(reach, records, mig
     for params in ({"user_id": "ann"}, {"id": records["chain"]}, {"parent_id": records["chain"]}):
         assert found("/v1/calls", "ann", **params).json()["items"]
         assert found("/v1/calls", "bob", **params).json()["items"] == []
+    assert [item["target"] for item in found("/v1/connections", "ann").json()["items"]] == ["her-wiki"]
+    assert found("/v1/connections", "bob", user_id="ann").status_code == 403
     assert [found("/v1/stats", user).json()["total"]["calls"] for user in ("ann", "cleo")] == [5, 0]
 
 
