@@ -18,6 +18,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from app.console import formats, plots
 from app.console.language import language_of, translate
 from app.console.sign_ins import SignIns
+from app.services.accounts import Accounts
 from core.auth.identity import AUDITOR, Caller
 from core.base.errors import Forbidden, InvalidRequest, ReachError, Unauthenticated, describe
 from core.base.settings import Settings
@@ -53,6 +54,7 @@ class Visit:
         self.request = request
         parts = request.app.state.parts
         self.sign_ins: SignIns = parts[SignIns]
+        self.accounts: Accounts = parts[Accounts]
         self._settings: Settings = parts[Settings]
         self._vault: Vault = parts[Vault]
         self.query = {name: value.strip() for name, value in request.query_params.items() if value.strip()}

@@ -12,6 +12,7 @@ from app.services.tools import Tools
 from core.auth.identity import Caller, account_holder
 from core.base.errors import InvalidRequest, NotFound
 from core.base.paging import Page
+from core.calls.as_user import UserRequired
 from core.catalog.catalog import Catalog
 from core.connections.messages import ConnectionInfo, Pending
 from core.connections.service import Connections
@@ -54,6 +55,10 @@ class Accounts:
 
     tools: Tools
     connections: Connections
+
+    @property
+    def in_use(self) -> bool:
+        return bool(_tools_by_target(self.tools.live.current))
 
     def holder(self, caller: Caller, user: dict[str, Any] | None = None) -> str | None:
         self.tools.switches.check(caller)
@@ -125,7 +130,7 @@ class Accounts:
 
     def _person(self, caller: Caller, user: dict[str, Any] | None = None) -> str:
         if (holder := self.holder(caller, user)) is None:
-            raise InvalidRequest(
+            raise UserRequired(
                 "This credential may act for many users, so it has no connections of its own. "
                 "Name the user in the header X-User-Id, or with --as-user."
             )

@@ -53,7 +53,7 @@ def test_bad_input_is_refused_by_name_and_is_not_repeated(site, own, method, pat
 
 def test_a_key_that_acts_for_many_must_name_one(site):
     for answer in (site.ask("GET"), site.ask("POST", json={"target": "tracker"}), site.ask("DELETE", "/wiki")):
-        assert answer.status_code == 422 and "X-User-Id" in answer.text
+        assert refusal(answer) == (403, "user_required") and "X-User-Id" in answer.text
 
 
 def test_only_an_admin_lists_and_removes_the_connections_of_others(site, own):
