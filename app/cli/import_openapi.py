@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.common import AsJson, ListAll, counted, print_json
-from app.cli.import_again import RECORD, Reset, named_values, read_earlier
+from app.cli.import_again import RECORD, Options, Reset, named_values, read_earlier
 from app.cli.import_openapi_gaps import gaps_of, skipped_gaps
 from app.cli.import_report import ConfigFolder, as_data, gone, in_configuration, print_report, report_lines
 from app.cli.import_secrets import keep_secrets_out
@@ -60,7 +60,7 @@ def openapi(
     hidden |= keep_secrets_out(name, queries, key_parameters(document) | _QUERY_KEYS)
     methods = [word.strip() for words in method or () for word in words.split(",")]
     filters = {"tag": tag or [], "method": methods, "path": path or []}
-    given = {"base-url": base_url, **filters, "auth": auth, "header": headers, "query": queries}
+    given: Options = {"base-url": base_url, **filters, "auth": auth, "header": headers, "query": queries}
     given |= {"permission": permission or [], "user-auth": user_auth}
     earlier = read_earlier(out, name)
     # The filters make one selection together, so a new one replaces them all.
