@@ -49,4 +49,4 @@ def challenge(settings: Settings, asked_at: str) -> str:
     if not settings.oidc_issuer:
         return "Bearer"
     base = base_of(settings, asked_at)
-    return f'Bearer resource_metadata="{base}{METADATA}/mcp", scope="{" ".join(scopes_of(settings, base))}"'
+    return f'Bearer scope="{" ".join(scopes_of(settings, base))}", resource_metadata="{base}{METADATA}/mcp"'

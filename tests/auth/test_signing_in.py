@@ -96,7 +96,7 @@ async def test_a_provider_that_is_down_is_named_as_typed_and_not_flooded(provide
 def test_a_401_says_which_scopes_to_ask_for(issuer, scopes, asked):
     settings = Settings(oidc_issuer=issuer, oidc_scopes=scopes, public_url="https://reach.example")
     metadata = "https://reach.example/.well-known/oauth-protected-resource/mcp"
-    assert challenge(settings, "http://inner/") == f'Bearer resource_metadata="{metadata}", scope="{asked}"'
+    assert challenge(settings, "http://inner/") == f'Bearer scope="{asked}", resource_metadata="{metadata}"'
 
 
 @pytest.mark.parametrize("scopes", ['["openid"]', "openid\n", "读"])
