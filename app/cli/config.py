@@ -17,7 +17,7 @@ def check(
     adapters_dir: Annotated[
         Path | None, typer.Option(envvar="AGENT_REACH_ADAPTERS_DIR", help="By default, adapters/ in the folder.")
     ] = None,
-    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too, but for unguarded tools.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     list_all: ListAll = False,
 ) -> None:
@@ -33,7 +33,8 @@ def check(
     # An adapter may print as it is imported.
     with redirect_stdout(sys.stderr):
         report = compile_bundle(read_bundle(Sources(config=path, adapters_dir=adapters_dir)))
-    warnings = [*report.warnings, *guard_warnings(report), *lint(report)]
+    unguarded = guard_warnings(report)
+    warnings = [*report.warnings, *unguarded, *lint(report)]
     if report.catalog and not report.catalog.tools:
         warnings.append(Problem(file=str(path), message="no tool is declared"))
     if report.catalog and (advice := language_advice(report.catalog)):
@@ -49,7 +50,7 @@ def check(
             typer.echo(f"{typer.style('error', fg='red')} {error}")
         counts = {"tool": len(report.places), "error": len(report.errors), "warning": len(warnings)}
         typer.echo(", ".join(counted(count, noun) for noun, count in counts.items()))
-    if report.errors or (strict and warnings):
+    if report.errors or (strict and len(warnings) > len(unguarded)):
         raise typer.Exit(1)
 
 
