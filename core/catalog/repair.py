@@ -14,13 +14,15 @@ from typing import Any
 from pydantic_core import from_json
 
 from core.catalog.schema_parts import Part, whole_schema
-from core.catalog.schemas import fits
+from core.catalog.schemas import fits, has_more_values
 from core.catalog.tools import Tool
 
 # Of the arguments once they are repaired. With a request around them, that is as deep as a body may be.
 MAX_DEPTH = 60
 # Values that are looked at. Alternatives within alternatives multiply them.
 MAX_VISITS = 20_000
+# Of arguments that come as text all in one, which are read on the event loop.
+MAX_UNQUOTED_VALUES = 10_000
 _EXACT_IN_A_FLOAT = 2**53
 _FLAGS = {"true": True, "false": False}
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
@@ -51,32 +53,47 @@ class Repaired:
     slips: tuple[Slip, ...] = ()
 
 
-def repair(tool: Tool, arguments: dict[str, Any]) -> Repaired:
+@dataclass
+class Allowance:
+    """The work that is left for one request, however many calls it holds."""
+
+    visits: int = MAX_VISITS
+
+
+def repair(tool: Tool, arguments: dict[str, Any], allowance: Allowance | None = None) -> Repaired:
     """What cannot be repaired stays as it is, for validation to refuse. `arguments` itself is never changed."""
     if not may_need_repair(tool, arguments):
         return Repaired(arguments)
-    repairer, done = _Repairer(), Repaired(arguments)
+    repairer = _Repairer(allowance or Allowance())
     try:
-        schema = whole_schema(tool)
-        # Again until nothing changes: a repair may decide which `if` or alternative holds.
-        while True:
-            value, slips = repairer.value(done.arguments, [schema], "", 0)
-            if not slips:
-                return done
-            done = Repaired(value, (*done.slips, *slips))
+        done = repairer.arguments(tool, arguments)
+        if beside := _beside_presets(tool, done.arguments):
+            more = repairer.arguments(*beside)
+            own = {name: value for name, value in more.arguments.items() if name in done.arguments}
+            return Repaired(own, (*done.slips, *more.slips)) if more.slips else done
     except (_TooMuch, RecursionError, ValueError):
         return Repaired(arguments)
+    return done
 
 
 def may_need_repair(tool: Tool, arguments: dict[str, Any]) -> bool:
-    return tool.repair_arguments and not fits(tool, arguments)
+    return tool.repair_arguments and (not fits(tool, arguments) or _beside_presets(tool, arguments) is not None)
+
+
+def _beside_presets(tool: Tool, arguments: dict[str, Any]) -> tuple[Tool, dict[str, Any]] | None:
+    """The whole schema and all that is sent, unless they fit: a fixed value may decide which alternative holds."""
+    # A value that comes from the user is not known yet.
+    if (presets := tool.presets) is None or presets.alone:
+        return None
+    sent = presets.defaults | presets.fixed | arguments
+    return None if fits(presets.whole, sent) else (presets.whole, sent)
 
 
 def unquoted(value: Any) -> Any:
     """The object or list that a text spells. Any other value is returned as it is."""
     if isinstance(value, str):
         with suppress(ValueError):
-            if isinstance(read := _read(value, 0), dict | list):
+            if isinstance(read := _read(value, 0, MAX_UNQUOTED_VALUES), dict | list):
                 return Unquoted(read) if isinstance(read, dict) else read
     return value
 
@@ -86,13 +103,22 @@ class _TooMuch(Exception):
 
 
 class _Repairer:
-    def __init__(self) -> None:
-        self._visits_left = MAX_VISITS
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
+
+    def arguments(self, tool: Tool, arguments: dict[str, Any]) -> Repaired:
+        schema, done = whole_schema(tool), Repaired(arguments)
+        # Again until nothing changes: a repair may decide which `if` or alternative holds.
+        while True:
+            value, slips = self.value(done.arguments, [schema], "", 0)
+            if not slips:
+                return done
+            done = Repaired(value, (*done.slips, *slips))
 
     def value(self, value: Any, parts: list[Part], path: str, depth: int) -> tuple[Any, list[Slip]]:
         """`parts` are the schemas that all hold for it."""
-        self._visits_left -= 1
-        if self._visits_left < 0:
+        self._allowance.visits -= 1
+        if self._allowance.visits < 0:
             raise _TooMuch
         if all(part.fits(value) for part in parts) or (isinstance(value, dict) and "$file" in value):
             return value, []
@@ -200,10 +226,12 @@ def _of_item(part: Part, index: int) -> list[Part]:
     return part.at("prefixItems", index) or part.at("items")
 
 
-def _read(text: str, depth: int) -> Any:
+def _read(text: str, depth: int, most_values: int | None = None) -> Any:
     """The value that JSON text spells. Raises `ValueError` unless that holds all that the text says."""
     # This parser refuses NaN, half a surrogate pair and endless nesting; only the other shows keys and digits.
-    from_json(text.encode(), allow_inf_nan=False)
+    rough = from_json(text.encode(), allow_inf_nan=False)
+    if most_values is not None and has_more_values(rough, most_values):
+        raise ValueError("it holds too many values")
     value = json.loads(text, object_pairs_hook=_with_distinct_keys, parse_float=_exactly)
     level = [value]
     for _ in range(depth, MAX_DEPTH):
@@ -222,7 +250,11 @@ def _with_distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _exactly(digits: str) -> float:
+    number = float(digits)
+    # A float holds any 15 digits, short of the ends of its range.
+    if len(digits) <= 15 and (1e-300 < abs(number) < 1e300 or not digits.strip("-+0.eE")):
+        return number
     with suppress(ArithmeticError):
-        if Decimal(repr(number := float(digits))) == Decimal(digits):
+        if Decimal(repr(number)) == Decimal(digits):
             return number
     raise ValueError("a float cannot hold this number")

@@ -1,6 +1,7 @@
 """Tools' schemas: the short form, and checking arguments against them."""
 
 import json
+import re
 import weakref
 from collections.abc import Mapping
 from functools import lru_cache
@@ -15,6 +16,9 @@ from core.catalog.problems import suggestion
 from core.catalog.tools import Tool
 
 MAX_REPORTED = 5
+# Of arguments whose every fault is looked for. The validator builds all errors before it yields one.
+MAX_EXPLAINED_VALUES = 2000
+_ALTERNATIVES = re.compile(r'"(?:any|one)Of":')
 
 SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 SCHEMA_LISTS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
@@ -97,10 +101,33 @@ def validate_arguments(tool: Tool, arguments: Mapping[str, Any]) -> None:
     try:
         if validator.is_valid(arguments):
             return
-        causes = [_cause(error, tool) for error in islice(validator.iter_errors(arguments), MAX_REPORTED)]
+        causes = _causes(validator, tool, arguments)
     except ValueError:
         causes = ["they hold something that is not valid JSON, or are nested too deeply"]
     raise InvalidArguments(f"The arguments do not fit {tool.name}: {'; '.join(causes)}.")
+
+
+def has_more_values(value: Any, most: int) -> bool:
+    """At any depth. It looks at no more than `most`."""
+    waiting = [value]
+    while waiting:
+        if isinstance(item := waiting.pop(), dict | list):
+            if (most := most - len(item)) < 0:
+                return True
+            waiting += item.values() if isinstance(item, dict) else item
+    return False
+
+
+def _causes(validator: jsonschema_rs.Validator, tool: Tool, arguments: Mapping[str, Any]) -> list[str]:
+    if not has_more_values(arguments, MAX_EXPLAINED_VALUES):
+        return [_cause(error, tool) for error in islice(validator.iter_errors(arguments), MAX_REPORTED)]
+    # Even the first error of a schema with alternatives holds every error of each.
+    if not _ALTERNATIVES.search(json.dumps(tool.input_schema)):
+        try:
+            validator.validate(arguments)
+        except jsonschema_rs.ValidationError as error:
+            return [_cause(error, tool)]
+    return [f"with over {MAX_EXPLAINED_VALUES:,} values, they are too many to say where. Send fewer to find out"]
 
 
 def _cause(error: jsonschema_rs.ValidationError, tool: Tool) -> str:
