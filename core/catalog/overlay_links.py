@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from core.catalog.acts import settled
 from core.catalog.argument_overlays import ArgumentChanges
@@ -11,6 +12,7 @@ from core.catalog.majors import major_of, split_major
 from core.catalog.overlays import Overlaid, Overlay
 from core.catalog.places import Place
 from core.catalog.problems import suggestion
+from core.catalog.schema_edits import Schema
 from core.catalog.tools import Tool
 from core.policy.patterns import matcher
 
@@ -24,6 +26,15 @@ class _Layer:
     named: bool = False
     matched: bool = False
     arguments: set[str] = field(default_factory=set)
+
+
+def _for_any_chain(keys: dict[str, Any]) -> dict[str, Any]:
+    """A chain takes no cache or fallback, and its steps decide whether it is a read."""
+    return {
+        key: value
+        for key, value in keys.items()
+        if key not in ("cache", "fallback") and (key, value) != ("idempotency", "query_safe")
+    }
 
 
 class Overlayer:
@@ -57,26 +68,49 @@ class Overlayer:
     def apply(self, name: str, settle: Callable[[Tool], Tool]) -> None:
         """`settle` adds to a tool what follows from its keys."""
         linker = self._linker
-        tool, layers = linker.tools[name], []
+        tool, layers, replaced = linker.tools[name], [], []
         for layer in self._over.get(name, ()):
             layer.named = True
-            if layer.overlay.condition is None or self._holds(layer, settle(tool)):
-                layers.append(layer)
-                tool = tool.model_copy(update=layer.overlay.keys)
-                linker.key_places |= {(name, key): layer.place for key in layer.overlay.keys}
+            if overlay := self._part_for(layer, tool, settle):
+                layers.append((layer, overlay))
+                replaced += [tool.input_schema] if "input_schema" in overlay.keys else []
+                tool = tool.model_copy(update=overlay.keys)
+                linker.key_places |= {(name, key): layer.place for key in overlay.keys}
         linker.tools[name] = settle(tool)
         if layers:
             self._check_keys(tool)
-            self._apply_rest(name, layers)
+            self._apply_rest(name, layers, replaced)
 
-    def _holds(self, layer: _Layer, tool: Tool) -> bool:
+    def _part_for(self, layer: _Layer, tool: Tool, settle: Callable[[Tool], Tool]) -> Overlay | None:
+        """As much of the overlay as applies to this tool."""
+        overlay, name = layer.overlay, tool.name
+        if name in self._linker.declared["chains"] and not {name, split_major(name)[0]} & set(overlay.apply_to):
+            overlay = overlay.model_copy(update={"keys": _for_any_chain(overlay.keys)})
+        if overlay.condition is None:
+            return overlay
+        holds = self._holds(layer, settle(tool))
+        if not any(holds):
+            return None
+        if all(holds):
+            return overlay
+        # Any leg may serve a call.
+        part = overlay.restrictions(tool.permissions)
+        if (part.keys.keys(), part.arguments, part.hidden) != (overlay.keys.keys(), overlay.arguments, overlay.hidden):
+            message = f"if: it holds for only some routes of '{name}', so only what restricts that tool is applied"
+            self._findings.warn(layer.place.at("if"), message)
+        return part
+
+    def _holds(self, layer: _Layer, tool: Tool) -> list[bool]:
+        """For each way in which the tool's legs differ."""
         # Imported here because the parser is slow to load, and many catalogs have no condition.
-        from core.policy.facts import judge_tool
+        from core.policy.conditions import any_of, compile_condition
+        from core.policy.facts import tool_facts
 
-        verdict = judge_tool(layer.overlay.condition or "", tool)
-        if verdict.holds is None:
+        condition = compile_condition(layer.overlay.condition or "")
+        verdicts = [condition.evaluate(tool_facts(tool, act)) for act in tool.acts]
+        if (verdict := any_of(verdicts)).holds is None:
             self._error(layer.place.at("if"), f"if: it cannot be evaluated for '{tool.name}': {verdict.reason}")
-        return bool(verdict.holds)
+        return [bool(it.holds) for it in verdicts]
 
     def _check_keys(self, tool: Tool) -> None:
         linker, name = self._linker, tool.name
@@ -87,13 +121,13 @@ class Overlayer:
         if (name, "input_schema") in linker.key_places:
             linker.relink(name)
 
-    def _apply_rest(self, name: str, layers: list[_Layer]) -> None:
+    def _apply_rest(self, name: str, layers: list[tuple[_Layer, Overlay]], replaced: list[Schema]) -> None:
         linker = self._linker
-        changes = ArgumentChanges(linker.tools[name], linker.operations.get(name, ()))
+        changes = ArgumentChanges(linker.tools[name], linker.operations.get(name, ()), replaced)
         overlaid, hidden = [], False
-        for layer in layers:
-            overlay, layer.matched = layer.overlay, True
-            layer.arguments |= changes.names if overlay.arguments else set()
+        for layer, overlay in layers:
+            layer.matched = True
+            layer.arguments |= changes.names if layer.overlay.arguments else set()
             arguments = changes.add(overlay.arguments, layer.place.at("arguments"))
             hidden = hidden if overlay.hidden is None else overlay.hidden
             if arguments or overlay.keys or overlay.hidden is not None:

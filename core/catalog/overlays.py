@@ -11,6 +11,8 @@ from core.catalog.identity_references import IDENTITY_REFERENCE, ROOTS
 from core.catalog.policies import Names, bool_as_text
 from core.chains.expressions import FROM, Expression, fill
 
+_RESTRICTING = (("destructive", True), ("idempotency", "none"), ("repair_arguments", False), ("state", "retired"))
+
 
 def _about_the_tool(text: str) -> str:
     # Imported here because the parser is slow to load, and many catalogs have no condition.
@@ -71,6 +73,17 @@ class Overlay(Frozen):
     arguments: dict[str, ArgumentOverlay] = Field(default={}, description="For those of the tools that have them.")
     # In a file these stand beside the keys above: any of a tool's but its name.
     keys: dict[str, Any] = Field(default={}, exclude=True)
+
+    def restrictions(self, permissions: tuple[str, ...]) -> Self:
+        """Only what cannot loosen a tool that needs these permissions."""
+        keys = {key: value for key, value in self.keys.items() if (key, value) in _RESTRICTING}
+        if "permissions" in self.keys:
+            keys["permissions"] = tuple(dict.fromkeys((*permissions, *self.keys["permissions"])))
+        arguments = {}
+        for name, it in self.arguments.items():
+            if kept := it.model_fields_set & ({"fixed", "hidden"} if it.hidden else {"fixed"}):
+                arguments[name] = ArgumentOverlay.model_construct(kept, **{key: getattr(it, key) for key in kept})
+        return self.model_copy(update={"keys": keys, "arguments": arguments, "hidden": self.hidden or None})
 
 
 class Overlaid(Frozen):

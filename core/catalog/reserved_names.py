@@ -14,6 +14,8 @@ from core.chains.expressions import FROM
 
 _NESTING = re.compile(r"[.\[\0]")
 _NOT_LETTERS = re.compile(r"[\W_]+")
+# Normalising takes time by the square of a run of accents, so a name is normalised in pieces of this length.
+_PIECE = 64
 _QUERY_PAIR = re.compile(r"[?&]([^=&]+)=([^&]*)")
 
 
@@ -22,11 +24,30 @@ def refuse_reserved(presets: Presets, arguments: Mapping[str, Any]) -> None:
         return
     spellings = presets.spellings
     for name, value in arguments.items():
-        found = [name] if name not in presets.open and _is_among(name, spellings) else []
-        if isinstance(value, dict) and (presets.spread is None or name in presets.spread):
-            found += [f"{name}.{key}" for key in value if _is_among(key, spellings) or _fold(name + key) in spellings]
-        if found:
-            raise InvalidArguments(f"'{found[0][:100]}' is not the caller's to give. Leave it out.")
+        found: list[str] | None = [] if name not in presets.open and _is_among(name, spellings) else None
+        if found is None and isinstance(value, dict) and (presets.spread is None or name in presets.spread):
+            # The fields of a form's whole body are spread in their turn.
+            found = _reserved_key(value, _letters(name), spellings, levels=2 if presets.spread is None else 1)
+        if found is not None:
+            raise InvalidArguments(f"'{'.'.join([name, *found])[:100]}' is not the caller's to give. Leave it out.")
+
+
+def _reserved_key(fields: Mapping[str, Any], start: str, spellings: Collection[str], levels: int) -> list[str] | None:
+    """The path to a key that is reserved after `start`, as in `filter[a][b]`, or alone within the first `levels`."""
+    endings = {it.removeprefix(start) for it in spellings if it.startswith(start)}
+    if levels < 1 and not endings:
+        return None
+    for key, value in fields.items():
+        letters = _letters(key)
+        if letters in endings or (levels > 0 and _is_among(key, spellings)):
+            return [key]
+        if isinstance(value, dict):
+            # Only a start that can still match is extended, or a long one would be copied for each key.
+            starts = ([start + letters] if endings else []) + ([letters] if levels > 1 else [])
+            for longer in starts:
+                if below := _reserved_key(value, longer, spellings, levels - 1):
+                    return [key, *below]
+    return None
 
 
 def known_in(template: Mapping[str, Any]) -> dict[str, Any]:
@@ -41,7 +62,13 @@ def _is_among(name: str, spellings: Collection[str]) -> bool:
 
 def _fold(name: str) -> str:
     """Servers variously ignore case, and take `owner_id`, `ownerId` and `owner.id` for one name."""
-    return _NOT_LETTERS.sub("", unicodedata.normalize("NFKC", name).upper().casefold()) or name
+    return _letters(name) or name
+
+
+def _letters(name: str) -> str:
+    if not name.isascii():
+        name = "".join(unicodedata.normalize("NFKC", name[at : at + _PIECE]) for at in range(0, len(name), _PIECE))
+    return _NOT_LETTERS.sub("", name.upper().casefold())
 
 
 def spellings_of(reserved: Collection[str], values: Mapping[str, Any], operations: Iterable[Operation]) -> set[str]:

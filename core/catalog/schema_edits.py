@@ -25,6 +25,24 @@ def always_required(schema: Schema) -> set[str]:
     return {name for part in _parts(schema, schema, ("allOf",)) for name in part.get("required", ())}
 
 
+def is_closed(schema: Schema) -> bool:
+    """Whether it surely refuses the arguments that it does not declare."""
+    parts = _parts(schema, schema, ("allOf",))
+    return any(part.get("additionalProperties") is False and "patternProperties" not in part for part in parts)
+
+
+def admitting(schema: Schema, names: Collection[str]) -> Schema:
+    """One that takes these undeclared arguments too, whatever it says of undeclared ones."""
+
+    def edit(part: Schema) -> Schema:
+        if part.keys() & {"additionalProperties", "unevaluatedProperties"}:
+            return part | {"properties": part.get("properties", {}) | {name: {} for name in sorted(names)}}
+        return dict(part)
+
+    result: Schema = _rebuilt(schema, schema, edit, ()) if names else schema
+    return result
+
+
 def edited(
     schema: Schema, *, removed: Collection[str], optional: Collection[str], notes: Mapping[str, Schema]
 ) -> Schema:

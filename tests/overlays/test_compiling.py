@@ -59,7 +59,13 @@ def test_later_overlays_win_by_file_name_and_position_and_keep_what_they_do_not_
 def test_a_pattern_fixes_an_argument_only_in_the_tools_that_have_it():
     plain, report = compiled().require(), compiled("{apply_to: [git_*], arguments: {owner: {fixed: 007}}}")
     tools = report.require().tools
-    assert [name for name in tools if tools[name] != plain.tools[name]] == list(report.catalog.overlaid) == ["git_list"]
+    changed = [name for name in tools if tools[name].model_dump() != plain.tools[name].model_dump()]
+    assert (
+        changed
+        == list(report.catalog.overlaid)
+        == [name for name, it in tools.items() if it.presets and it.presets.fixed]
+        == ["git_list"]
+    )
     assert "owner" not in json.dumps(tools["git_list"].input_schema)
     assert (tools["git_list"].presets.fixed, report.warnings) == ({"owner": "007"}, ())
 
