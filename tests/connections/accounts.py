@@ -1,21 +1,17 @@
 """Users with accounts at a target, and a scripted provider, for tests of calls that are made as a user."""
 
-import asyncio
-import contextlib
 import uuid
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl
 
-from activities.adapters.common.credentials import Credentials, TlsFiles
-from core.catalog.catalog import Catalog
-from core.catalog.live import LiveCatalog
-from core.catalog.targets import Target
-from core.connections.service import Connections
-from core.store.opening import open_store, open_vault
+import httpx
+
+from tests.connections.fronts import code_on
 from tests.support.backend import Answer
-from tests.support.reach import Reach
+from tests.support.connections import query_of
 
 DOWN = Answer(status=503)
 REFUSED = Answer({"said": "who are you"}, 401)
+APPROVAL = [{"name": "four-eyes", "apply_to": ["write"], "requires_approval": True}]
 
 
 def entry(name, target, method="GET", **keys):
@@ -36,8 +32,10 @@ def tokens(backend, path=None):
     return [token_in(hit) for hit in backend.hits(path)]
 
 
-def query_in(url):
-    return dict(parse_qsl(urlsplit(url).query))
+def approve(reach, call, name):
+    approver = reach.key(f"approver-{name}", roles=["approver"])
+    reach.post(f"/v1/approvals/{call['invocation_id']}", {"decision": "approve"}, key=approver).raise_for_status()
+    return reach.ended(call)
 
 
 class ScriptedProvider:
@@ -68,13 +66,13 @@ class ScriptedProvider:
         return sum(form["grant_type"] == "refresh_token" for form in self.forms())
 
     def sign_in(self, authorize_url, user):
-        return f"/connect/callback?code=granted&state={query_in(authorize_url)['state']}"
+        return f"/connect/callback?code=granted&state={query_of(authorize_url)['state']}"
 
 
 class User:
-    """Calls through a key that many users share. Connects through the gateway's store, as another replica would."""
+    """Calls through a key that many users share."""
 
-    def __init__(self, reach: Reach, name):
+    def __init__(self, reach, name):
         self.reach, self.name, self.headers = reach, name, {"X-User-Id": name}
 
     def send(self, tool, arguments=None, **options):
@@ -90,34 +88,25 @@ class User:
         return self.reach.request("GET", path, headers=self.headers).json()
 
     def give(self, target, secret):
-        self._do(target, lambda it: it.set_secret("default", self.name, target["name"], secret))
+        self._ask("PUT", f"/{target['name']}", {"secret": secret})
         return self
 
     def connect(self, target, provider):
-        async def sign_in(it):
-            opened = await it.open_link((await it.link("default", self.name, target["name"])).rpartition("/")[2])
-            pending = await it.callback(query_in(provider.sign_in(opened.authorize_url, self.name)), opened.browser)
-            await it.confirm("default", self.name, pending.code)
-
-        self._do(target, sign_in)
+        link = self._ask("POST", "", {"target": target["name"]}).json()["connect_url"]
+        with httpx.Client(base_url=self.reach.url, timeout=90) as browser:
+            page = browser.get(provider.sign_in(browser.get(link).headers["location"], self.name))
+        self._ask("POST", "/confirm", {"code": code_on(page)})
         return self
 
     def disconnect(self, target):
-        assert self._do(target, lambda it: it.remove("default", self.name, target["name"]))
+        self._ask("DELETE", f"/{target['name']}")
 
     def owns_link(self, target, url):
-        owner = self._do(target, lambda it: it.peek_link(url.rpartition("/")[2]))
-        return owner == ("default", self.name, target["name"])
+        """Of a target that takes a secret, its page names the user. Any other sends the browser to the provider."""
+        page = self.reach.http.get(url)
+        if target["user_auth"]["type"] == "secret":
+            return page.status_code == 200 and self.name in page.text and target["name"] in page.text
+        return page.headers.get("location", "").startswith(target["user_auth"]["authorize_url"])
 
-    def _do(self, target, work):
-        async def run():
-            settings, live, trust = self.reach.settings, LiveCatalog(), Credentials()
-            known = {name: target[name] for name in ("name", "type", "url", "user_auth") if name in target}
-            live.current = Catalog(targets={target["name"]: Target(**known)})
-            async with open_store(settings) as store:
-                vault = await open_vault(store, settings)
-                service = Connections(settings, live, store, vault, lambda it: trust.context_for(TlsFiles(*it)))
-                async with contextlib.aclosing(service):
-                    return await work(service)
-
-        return asyncio.run(run())
+    def _ask(self, method, path, body=None):
+        return self.reach.request(method, f"/v1/connections{path}", headers=self.headers, json=body).raise_for_status()

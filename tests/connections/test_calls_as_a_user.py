@@ -1,5 +1,6 @@
 """A call's way through a target with `user_auth`."""
 
+import asyncio
 import json
 import threading
 import time
@@ -8,12 +9,22 @@ from datetime import datetime
 
 import pytest
 
-from core.base.errors import ConnectionRequired
 from core.discovery.records import tally_calls
 from core.store.opening import open_store
-from tests.connections.accounts import DOWN, REFUSED, ScriptedProvider, User, entry, personal, token_in, tokens
+from tests.connections.accounts import (
+    APPROVAL,
+    DOWN,
+    REFUSED,
+    ScriptedProvider,
+    User,
+    approve,
+    entry,
+    personal,
+    token_in,
+    tokens,
+)
+from tests.mcp.scripted_server import Script
 from tests.support.backend import Answer, Backend
-from tests.support.reach import _in_own_loop
 from tests.support.waiting import eventually
 
 
@@ -33,21 +44,17 @@ def provider():
         yield ScriptedProvider(server)
 
 
+@pytest.fixture
+def script(tmp_path):
+    return Script(tmp_path / "server")
+
+
 def serve(reach, target, *tools, **more):
     targets = [target, *more.pop("targets", ())]
     usual = [entry("read", target), entry("write", target, "POST")]
     keyed = entry("keyed", target, "POST", idempotency="idempotency_key")
     reach.configure({"targets": targets, "tools": [*usual, keyed, *tools], **more})
     return target
-
-
-def approve(reach, call, own):
-    approver = reach.key(f"approver-{own}", roles=["approver"])
-    reach.post(f"/v1/approvals/{call['invocation_id']}", {"decision": "approve"}, key=approver).raise_for_status()
-    return reach.ended(call)
-
-
-APPROVAL = [{"name": "four-eyes", "apply_to": ["write"], "requires_approval": True}]
 
 
 def test_each_user_is_sent_with_their_own_token_and_it_is_struck_from_what_comes_back(reach, backend, own, ann, bob):
@@ -146,7 +153,7 @@ def test_explain_says_that_a_connection_is_missing_and_gives_no_link(reach, back
     wiki = serve(reach, personal(own, backend))
     asked = {"tool": "read", "on_behalf_of": "agent", "user": {"id": ann.name}}
     before = reach.post("/v1/explain", asked, key=reach.admin_key)
-    assert (before.json()["allowed"], before.json()["refusal"]["code"]) == (False, ConnectionRequired.code)
+    assert (before.json()["allowed"], before.json()["refusal"]["code"]) == (False, "connection_required")
     assert "/connect/" not in before.text
     ann.give(wiki, "the-token-of-ann")
     assert reach.post("/v1/explain", asked, key=reach.admin_key).json()["allowed"]
@@ -219,7 +226,7 @@ def errors_counted(reach, *results):
         async with open_store(reach.settings) as store:
             return await store.read(lambda connection: tally_calls(connection, since - 0.01, time.time() + 60))
 
-    return sum(tally.errors for tally in _in_own_loop(count()).values())
+    return sum(tally.errors for tally in asyncio.run(count()).values())
 
 
 @pytest.mark.parametrize("status", [401, 403, 429])
@@ -305,6 +312,48 @@ def test_one_users_keyless_write_never_joins_anothers(reach, backend, own, ann, 
     go_on.set()
     assert [it["replayed"] for it in calls] == [False, False, True]
     assert ({reach.ended(it)["status"] for it in calls}, len(backend.hits())) == ({"succeeded"}, 2)
+
+
+@pytest.mark.parametrize(
+    ("refused", "idempotency", "status", "calls"),
+    [
+        ("initialize", "none", "succeeded", 1),
+        ("tools/call", "none", "failed", 1),
+        ("tools/call", "query_safe", "succeeded", 2),
+    ],
+)
+def test_over_mcp_a_write_goes_on_after_a_401_only_if_it_had_not_left(
+    reach, backend, provider, own, ann, script, refused, idempotency, status, calls
+):
+    def answer(hit):
+        if hit.method != "POST":
+            return Answer(status=405)
+        if hit.json["method"] == refused and token_in(hit) == provider.token(1):
+            return REFUSED
+        if hit.json["method"] == "server/discover":
+            return {"jsonrpc": "2.0", "id": hit.json["id"], "error": {"code": -32601, "message": "Unknown"}}
+        return script.answer({"params": {}, **hit.json}) or Answer(b"", 202)
+
+    script.write([{"name": "post", "inputSchema": {"type": "object"}}])
+    backend.on("/mcp", answer)
+    server = provider.target(own, backend, type="mcp", url=f"{backend.url}/mcp")
+    post = {**entry("post", server, idempotency=idempotency), "operation": {"tool": "post"}}
+    reach.configure({"targets": [server], "tools": [post]})
+    assert ann.connect(server, provider).call("post")["status"] == status
+    assert sum(b'"tools/call"' in hit.body for hit in backend.hits()) == calls
+    assert provider.refreshes == 1
+
+
+@pytest.mark.slow
+def test_a_schedule_runs_with_the_connection_of_its_key(reach, backend, own):
+    key, wiki = reach.key(own), personal(own, backend)
+    serve(reach, wiki)
+    reach.request("PUT", f"/v1/connections/{own}", key=key, json={"secret": "the-timers-token"}).raise_for_status()
+    serve(reach, wiki, schedules=[{"name": own, "tool": "write", "caller": own, "every": "1s"}])
+    try:
+        assert eventually(lambda: tokens(backend))[0] == "the-timers-token"
+    finally:
+        serve(reach, wiki)
 
 
 def serve_agent(reach, target):
