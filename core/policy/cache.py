@@ -110,7 +110,7 @@ def cache_key(
     """Equal for two calls only if either may be given the other's result. `legs` are those that matched the request."""
     subject = call.subject
     sees_caller = route is None or route.python or any(_tells_callers_apart(leg.target) for leg in legs)
-    parts = [
+    parts: list[object] = [
         tool.model_dump_json(),
         [leg.model_dump_json() for leg in legs],
         subject.caller.tenant,
