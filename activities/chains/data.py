@@ -48,17 +48,19 @@ class ChainData:
         if ids:
             run.children = await self.store.read(lambda connection: chains.children(connection, plan.id, ids))
 
-        def gather() -> dict[str, Views]:
-            steps = {}
+        def gather() -> Scope:
+            steps, files = {}, {}
             for name, index in wanted.items():
                 rows = run.rows(index)
                 if name in run.outline.items:
                     steps[name] = Views.of_all([self.views_of(row) for row in rows])
                 elif rows and rows[0].status == Status.SUCCEEDED:
                     steps[name] = self.views_of(rows[0])
-            return steps
+                    if len(stored := rows[0].answer().stored_files) == 1:
+                        files[name] = stored[0].handle
+            return Scope(plan.call.arguments, steps, files=files)
 
-        return Scope(plan.call.arguments, await asyncio.to_thread(gather))
+        return await asyncio.to_thread(gather)
 
     def views_of(self, row: CallRow) -> Views:
         result = row.answer()

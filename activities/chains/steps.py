@@ -130,6 +130,10 @@ class ChainSteps:
         patient = request.may_wait and activity.info().attempt < (_MOST_TRIES_TO_UNDO if request.undo else _MOST_TRIES)
         return await self.admission.admit_child(call, budget_ms, patient=patient)
 
+    def _file_arguments(self, name: str) -> frozenset[str]:
+        tool = self.admission.live.current.tools.get(name)
+        return tool.file_arguments if tool else frozenset()
+
     async def _to_do(self, work: _Work) -> Views | StepStart:
         step, slot = work.step, work.request.slot
         scope = await self.data.scope(work.plan, steps_read_by(step))
@@ -145,7 +149,8 @@ class ChainSteps:
 
         def prepare() -> Views | None:
             own = _for_item(scope, step, slot.item)
-            return own.arguments(step.arguments) if step.condition is None or own.holds(step.condition) else None
+            wanted = step.condition is None or own.holds(step.condition)
+            return own.arguments(step.arguments, self._file_arguments(step.tool)) if wanted else None
 
         return await asyncio.to_thread(prepare) or await self._skip(work)
 
@@ -172,8 +177,8 @@ class ChainSteps:
             return StepStart()
         scope = await self.data.scope(plan, (steps_read_by(step) | steps_read_to_undo(step)) - {step.id})
         scope.steps[step.id] = self.data.views_of(row)
-        template = step.compensate.arguments
-        return await asyncio.to_thread(lambda: _for_item(scope, step, slot.item).arguments(template))
+        template, places = step.compensate.arguments, self._file_arguments(step.compensate.tool)
+        return await asyncio.to_thread(lambda: _for_item(scope, step, slot.item).arguments(template, places))
 
     async def _skip(self, work: _Work) -> StepStart:
         call_id = work.request.slot.call_id(work.plan.id)

@@ -12,7 +12,7 @@ from activities.results.links import next_link
 from activities.results.next_page import next_arguments
 from core.base.variables import Variables
 from core.catalog.kinds.http_styles import to_json
-from core.catalog.kinds.http_wire import CREDENTIAL_NAME
+from core.catalog.kinds.http_wire import is_credential
 from core.catalog.tools import Tool
 from core.messages.plan import Plan
 from core.policy.masking import STRUCK, Masker, strike
@@ -22,8 +22,6 @@ MAX_HEADERS_BYTES = 16_384
 MAX_NEXT_PAGE_BYTES = 16_384
 
 _ALWAYS = ("location", "link", "etag", "x-total-count")
-_CREDENTIAL = re.compile(rf"{CREDENTIAL_NAME.pattern}|authenticat|credential|session|jwt|bearer|(^|[-_])auth$")
-_PAGE_TOKEN = re.compile(r"(?i)(page|paging|pagination|next|continuation|cursor|skip|sync|delta)[-_]?token$")
 _ORIGIN = re.compile(r"(?i)(?:https?:|^|(?<=<))//(?:[^/?#\s<>]*@)?(?P<host>[^/?#\s<>,;\"]+)/?")
 _PAIR = re.compile(r"(?<=[?&#])(?P<name>[^=&#?\s<>]++)=[^&#\s<>]++")
 
@@ -39,7 +37,7 @@ def chosen_headers(plan: Plan, dispatch: Dispatch, reply: Reply) -> dict[str, st
     chosen = {name: reply.headers[name] for name in _ALWAYS if name in reply.headers}
     for name in map(str.lower, plan.tool.reply_headers):
         # What the gateway itself sends may be a credential under any name.
-        if name in reply.headers and not _is_credential(name) and name not in map(str.lower, dispatch.target.headers):
+        if name in reply.headers and not is_credential(name) and name not in map(str.lower, dispatch.target.headers):
             chosen[name] = reply.headers[name]
     return chosen
 
@@ -59,25 +57,25 @@ def show_headers(plan: Plan, dispatch: Dispatch, chosen: dict[str, str], data: A
     for known in (arguments, data, page, {name.removeprefix("x-"): value for name, value in headers.items()}):
         masker.learn(known)
     fields: dict[str, Any] = {}
-    if page is not None:
+    own = _own_parameters(dispatch, address)
+    new = {name: value for name, value in (page or {}).items() if arguments.get(name) != value}
+    # A credential that the link adds by itself is none of the caller's arguments.
+    declared = tool.input_schema.get("properties", {}) if tool else {}
+    if page is not None and not any(name not in declared and (name in own or is_credential(name)) for name in new):
         # A masked argument would be sent as its stars, so then only what changes is told.
-        new = {name: value for name, value in page.items() if arguments.get(name) != value}
         if _may_show(page, masker, secrets) and not _holds_hidden(plan, page):
             fields["next_page"] = page
         elif new and _may_show(new, masker, secrets):
             dropped = sorted(arguments.keys() - page.keys() - set(plan.call.preset))
             gone = f", and without {', '.join(dropped)}" if dropped else ""
             warnings.append(f"There is a next page: call again with the same arguments, but {to_json(new)}{gone}.")
-    own = _own_parameters(dispatch, address)
-    headers = {name: _without_access(value, address, own) for name, value in strike(headers, secrets).items()}
+    # The target's origin may come from a variable, and could not be left out once it had been struck.
+    struck = strike(headers, {secret for secret in secrets if not _ORIGIN.fullmatch(secret)})
+    headers = strike({name: _without_access(value, address, own) for name, value in struck.items()}, secrets)
     # As in an error, a value may stand in an address with no name beside it.
     if headers := masker.apply_to_error(headers):
         fields["headers"] = headers
     return Shown(fields, tuple(warnings))
-
-
-def _is_credential(name: str) -> bool:
-    return bool(_CREDENTIAL.search(name)) and not _PAGE_TOKEN.search(name)
 
 
 def _bounded(chosen: dict[str, str]) -> tuple[dict[str, str], list[str]]:
@@ -127,6 +125,6 @@ def _without_access(value: str, address: str, own: set[str]) -> str:
 
     def pair(found: re.Match[str]) -> str:
         name = unquote_plus(found["name"])
-        return f"{found['name']}={STRUCK}" if name in own or _is_credential(name) else found[0]
+        return f"{found['name']}={STRUCK}" if name in own or is_credential(name) else found[0]
 
     return _PAIR.sub(pair, _ORIGIN.sub(origin, value))

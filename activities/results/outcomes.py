@@ -87,7 +87,7 @@ class OutcomeBuilder:
 
     async def _shape(self, plan: Plan, reply: Reply, secrets: set[str]) -> Outcome:
         shaped = await self._shaper.shape(reply.data, plan.shaping, arguments=plan.call.arguments, secrets=secrets)
-        extra = {"untrimmed": shaped.untrimmed, "attachments": list(reply.attachments)}
+        extra = {"untrimmed": shaped.untrimmed, "attachments": list(reply.attachments), "partial": reply.truncated}
         if reply.files:
             masker = Masker(plan.shaping.masks)
             await asyncio.to_thread(masker.learn, plan.call.arguments)

@@ -10,7 +10,7 @@ from core.calls.requests import CallRequest
 
 router = APIRouter(prefix="/v1/calls", tags=["calls"])
 
-Select = Annotated[str | None, Query(max_length=2000, description="JMESPath over the result's data.")]
+Select = Annotated[str | None, Query(max_length=1000, description="JMESPath over the result's data.")]
 KEY_HEADER = {
     "parameters": [
         {

@@ -28,7 +28,7 @@ class Handle(Frozen):
 class FollowUp(Handle):
     wait_ms: int = Field(default=FOLLOW_UP_WAIT_MS, ge=0, le=MAX_WAIT_MS)
     offset: int | None = Field(default=None, ge=0)
-    select: str | None = Field(default=None, max_length=2000)
+    select: str | None = Field(default=None, max_length=1000)
 
 
 def _field(kind: str, description: str, **more: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import mcp_types as types
+from pydantic import ValidationError
 
 from agent_reach.files import File
 from app.services.files import FileAccess
@@ -25,7 +26,7 @@ async def add_files(
     room, present = MAX_IMAGE_BYTES, await asyncio.to_thread(_digests_of, answer.content)
     for about in described[:MAX_BLOCKS]:
         # It may have been deleted, be masked, or be another's, whose result an admin reads.
-        with suppress(ReachError):
+        with suppress(ReachError, ValidationError):
             file, content = await files.fetch(caller, str(about.get("file")))
             media_type = file.content_type.partition(";")[0].strip().lower()
             if file.sha256 in present:
@@ -35,7 +36,7 @@ async def add_files(
                 encoded = await asyncio.to_thread(_encoded, [part async for part in content])
                 answer.content.append(types.ImageContent(data=encoded, mime_type=media_type))
             else:
-                answer.content.append(_link(file, base_url))
+                answer.content.append(_link(File.model_validate(about), base_url))
 
 
 def _digests_of(blocks: list[types.ContentBlock]) -> set[str]:
@@ -53,5 +54,6 @@ def _encoded(parts: list[bytes]) -> str:
 
 
 def _link(file: File, base_url: str) -> types.ResourceLink:
+    """`file` is as the result describes it, under its masks."""
     uri = f"{base_url.rstrip('/')}/v1/files/{file.file}"
     return types.ResourceLink(uri=uri, name=file.filename, mime_type=file.content_type, size=file.size)

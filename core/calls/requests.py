@@ -61,7 +61,7 @@ class CallRequest(RequestContext):
     tool: Label
     arguments: Annotated[dict[str, Any], WrapValidator(_arguments)] = {}
     action: Action | None = Field(default=None, description="The tool's own action, or `invoke_tool`.")
-    select: str | None = Field(default=None, max_length=2000, description="JMESPath over the result's data.")
+    select: str | None = Field(default=None, max_length=1000, description="JMESPath over the result's data.")
 
 
 class ChainRequest(RequestContext):

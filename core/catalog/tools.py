@@ -79,8 +79,8 @@ class Tool(Frozen):
     priority: float = Field(default=0, ge=-1, le=1, description="Decides between tools of like relevance.")
     fields_preserved: tuple[str, ...] = Field(default=(), description="Keep only these paths of the result.")
     reply_headers: tuple[str, ...] = Field(default=(), description="Further HTTP headers to show in the result.")
-    reply_as: Literal["auto", "file"] = Field(
-        default="auto", description="`file` makes the result a file even if it is text, neither masked nor trimmed."
+    reply_as: Literal["auto", "text", "file"] = Field(
+        default="auto", description="Overrules a reply's media type. A `file` is neither masked nor trimmed."
     )
     compress: Compression | None = Field(default=None, description="Shorten long text in the result.")
     max_result_bytes: int = Field(

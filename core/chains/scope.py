@@ -1,11 +1,12 @@
 """What a step's expressions can see: the chain's input, the data of earlier steps, and the current item."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from core.base.errors import InvalidArguments
 from core.catalog.chains import MAX_ARGUMENT_BYTES, MAX_ITEMS
-from core.chains.expressions import Expression, fill
+from core.chains.expressions import FROM, Expression, fill
 from core.chains.graph import CONDITION_ROOTS
 from core.chains.withheld import leaves
 from core.policy.conditions import evaluate
@@ -41,9 +42,11 @@ class Scope:
     input: Any
     steps: dict[str, Views]
     item: Views | None = None
+    # The handle of each step that answered with one file.
+    files: dict[str, Any] = field(default_factory=dict)
 
-    def arguments(self, template: dict[str, Any]) -> Views:
-        filled = self._fill(template)
+    def arguments(self, template: dict[str, Any], take_files: Collection[str] = ()) -> Views:
+        filled = self._fill({name: self._file(it) if name in take_files else it for name, it in template.items()})
         if size_up_to(filled.sent, MAX_ARGUMENT_BYTES) > MAX_ARGUMENT_BYTES:
             raise InvalidArguments(f"A step's arguments may have at most {MAX_ARGUMENT_BYTES} bytes.")
         if not isinstance(filled.sent, dict):
@@ -56,6 +59,12 @@ class Scope:
         return replace(
             filled, hidden=tuple(text for views in (filled, *self.steps.values()) for text in _hidden_in(views))
         )
+
+    def _file(self, template: Any) -> Any:
+        """Where a file is taken, a whole step means its file. Its data may be that file's text, decoded and cut."""
+        if isinstance(template, list):
+            return list(map(self._file, template))
+        return next((handle for name, handle in self.files.items() if template == {FROM: f"steps.{name}"}), template)
 
     def items(self, template: Any) -> list["Scope"]:
         """A scope for each item. An item may hold masked fields, as long as the step does not use them."""

@@ -1,15 +1,12 @@
 """What a document says of an operation's successful replies."""
 
-import re
 from collections.abc import Container, Iterator
 from contextlib import suppress
 
-from core.catalog.kinds.http_wire import CREDENTIAL_NAME, HEADER_NAME
+from core.catalog.kinds.http_wire import HEADER_NAME, is_credential
 from core.openapi.document import Document, Node, Unsupported, listing, mapping
 from core.openapi.endpoints import Endpoint
 
-_PRIVATE = re.compile(r"(?i)authenticat|credential|session|[cx]srf|jwt|(^|[-_])auth($|[-_])")
-_PAGE_TOKEN = re.compile(r"(?i)(page|next|continuation|cursor)[-_]?token$")
 # They describe the bytes on the wire, which the caller never sees.
 _FRAMING = {"content-type", "content-length", "content-encoding", "transfer-encoding", "connection"}
 
@@ -19,8 +16,7 @@ def reply_headers(document: Document, endpoint: Endpoint, credentials: Container
     names: dict[str, str] = {}
     for response in _successes(document, endpoint):
         for name, header in mapping(response.get("headers")).items():
-            rest = _PAGE_TOKEN.sub("", name)
-            is_private = CREDENTIAL_NAME.search(rest) or _PRIVATE.search(rest) or name.lower() in credentials
+            is_private = is_credential(name) or name.lower() in credentials
             if HEADER_NAME.fullmatch(name) and not (is_private or _is_password(document, header)):
                 names.setdefault(name.lower(), name)
     return [name for lower, name in sorted(names.items()) if lower not in _FRAMING]

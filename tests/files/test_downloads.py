@@ -61,6 +61,8 @@ def test_text_stays_text_and_json_under_no_useful_type_stays_json(gateway, backe
         (b"<a/>", "application/atom+xml", "<a/>"),
         (b'{"a": 1}', "application/octet-stream", {"a": 1}),
         (b'{"a": 1}', "", {"a": 1}),
+        (b'{"a": 1}', "application/vnd.acme.v2", {"a": 1}),
+        (b"--- a\n+++ b", "application/vnd.acme.diff; charset=utf-8", "--- a\n+++ b"),
         (b"", "application/pdf", None),
     ]
     for content, content_type, data in replies:
@@ -102,6 +104,7 @@ def test_text_past_the_limit_says_that_it_was_cut_and_how_to_get_all(gateway, ba
     result = gateway.call("fetch")
     assert result["truncated"] and result["data"]["id"] == 7 and result["data"]["blob"].startswith("xxx")
     assert any("16 MiB" in warning and "reply_as: file" in warning for warning in result["warnings"])
+    assert gateway.get(f"/v1/calls/{result['invocation_id']}", select="id").json()["truncated"]
 
 
 def test_a_wrong_type_or_encoding_does_not_carry_text_past_the_masks(reach, backend):
@@ -111,8 +114,12 @@ def test_a_wrong_type_or_encoding_does_not_carry_text_past_the_masks(reach, back
     backend.on("/fetch", download(GBK, "text/csv"))
     result = reach.call("fetch")
     assert result["data"].endswith("phone: 138****5678") and "U+FFFD" in result["warnings"][0]
-    backend.on("/fetch", download(PDF, "application/pdf"))
-    assert reach.call("fetch")["data"]["sha256"] == sha256(PDF)
+    for charset in ("GBK", "UTF-16"):
+        backend.on("/fetch", download(GBK.decode("gbk").encode(charset), f"application/vnd.ms-excel;charset={charset}"))
+        assert reach.call("fetch")["data"] == "姓名,phone: 138****5678"
+    for content in (PDF, b"plain " * 100_000 + PDF):
+        backend.on("/fetch", download(content, "application/pdf"))
+        assert reach.call("fetch")["data"]["sha256"] == sha256(content)
 
 
 def test_a_file_that_echoes_the_gateways_credential_is_not_kept(reach, backend, tmp_path):
@@ -170,4 +177,58 @@ def test_a_chain_passes_an_mcp_servers_attachment_to_an_upload(reach, backend, t
         chain = run_chain(reach, step("get", name), step("send", "attach", arguments={"document": source(path)}))
         assert verdict(chain) == ("succeeded", None)
     assert [parts_of(hit) for hit in backend.hits()] == [[("document", "file.png", "image/png", PNG)]] * 3
+    reach.configure({"tools": []})
+
+
+def test_a_text_attachment_is_read_as_text_and_passed_on_as_its_bytes(gateway, backend):
+    attachments = [
+        (b'{"text": "hi", "n": 2}', "application/json", "attachment"),
+        (b"[1, 2, 3]", "text/plain", "inline"),
+        (GBK, "text/csv; charset=GBK", "attachment"),
+        (b"\xef\xbb\xbfa,b\r\n" * 30_000, "text/csv", "attachment"),
+    ]
+    read = []
+    for content, content_type, how in attachments:
+        backend.on("/fetch", download(content, content_type, Content_Disposition=f"{how}; filename=a.txt"))
+        chain = run_chain(
+            gateway, step("get", "fetch"), step("send", "attach", arguments={"document": source("steps.get")})
+        )
+        read.append(chain["steps"]["get"]["data"])
+        ((_, name, _, sent),) = parts_of(backend.hits("/attach")[-1])
+        assert (name, sent) == ("a.txt", content)
+    assert read[:3] == [{"text": "hi", "n": 2}, [1, 2, 3], GBK.decode("gbk")]
+
+
+def test_reply_as_text_overrules_the_media_type(reach, backend):
+    reach.configure({"tools": tools(backend, reply_as="text")})
+    backend.on("/fetch", download(b"OK", "application/octet-stream"))
+    assert reach.call("fetch")["data"] == "OK"
+
+
+@pytest.mark.parametrize("name", ["filename*=a; filename*0=b", "filename*=idna''a.pdf"])
+def test_a_malformed_name_does_not_make_a_writes_outcome_unknown(gateway, backend, name):
+    backend.on("/put", download(PDF, "application/pdf", Content_Disposition=f"attachment; {name}"))
+    assert gateway.call("put", {"content": name})["data"]["sha256"] == sha256(PDF)
+
+
+async def test_a_files_name_shows_no_secret_and_no_masked_value(reach, backend, tmp_path):
+    (tmp_path / "token").write_text(token := os.urandom(16).hex())
+    fetching = tool("fetch", f"{backend.url}/fetch", headers={"X-Key": f"${{file:{tmp_path}/token}}"})
+    reach.configure({"tools": [fetching], "policies": [{"name": "names", "mask_fields": ["filename"]}]})
+    backend.on(
+        "/fetch", download(PDF, "application/pdf", Content_Disposition=f"attachment; filename=payslip-{token}.pdf")
+    )
+    async with connect(reach, "?tools=all") as client:
+        answer = await client.call_tool("fetch")
+    assert answer.content[-1].type == "resource_link" and "payslip" not in answer.model_dump_json()
+    assert token not in reach.get(str(answer.content[-1].uri)).headers["content-disposition"]
+
+
+def test_an_mcp_resource_that_is_not_utf8_says_so_and_is_kept_whole(reach, tmp_path):
+    resource = {"type": "resource", "resource": {"uri": "file:///a.csv", "mimeType": "text/csv", "blob": encoded(GBK)}}
+    script = Script(tmp_path).write([definition("read", does={"result": {"content": [resource]}})])
+    reach.configure(by_hand({"name": "sheets", "command": script.command}, "read"))
+    result = reach.call("read")
+    assert result["truncated"] and "U+FFFD" in result["warnings"][0]
+    assert fetch(reach, result["files"][0]["file"]).content == GBK
     reach.configure({"tools": []})

@@ -179,3 +179,9 @@ def test_the_command_line_uploads_downloads_and_deletes(gateway, tmp_path):
     assert (tmp_path / "b.pdf").read_bytes() == PDF
     assert gateway.cli("files", "delete", file).returncode == 0
     assert "No such file" in gateway.cli("files", "download", file, tmp_path / "c.pdf").stderr
+
+
+def test_a_list_of_files_is_refused_as_a_raw_body(reach, backend):
+    reach.configure({"tools": [tool("put", f"{backend.url}/put", "PUT", body="content", content_type="image/png")]})
+    refused = reach.send("put", {"content": [{"$file": uploaded(reach, b"x")}]})
+    assert refusal(refused) == (422, "invalid_arguments") and backend.hits() == []

@@ -40,7 +40,7 @@ def text(words):
         ([text("5")], {"result": 5}, {"result": 5}),
         ([text("a"), text("b")], {"result": ["a", "b"]}, {"result": ["a", "b"]}),
         ([text("Mind the gap."), text('{"a": 1}')], {"a": 1}, {"a": 1, "_content": [text("Mind the gap.")]}),
-        ([IMAGE], {"content": [IMAGE]}, {"content": [{**IMAGE, "data": "[attached]"}]}),
+        ([IMAGE], {"content": [IMAGE]}, {"content": [{**IMAGE, "data": None}]}),
     ],
 )
 def test_data_holds_everything_once(content, structured, data):

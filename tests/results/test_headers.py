@@ -181,3 +181,14 @@ def test_mcp_and_the_command_line_tell_of_the_next_page(capsys):
     assert '{"cursor": "zq81x"}' in direct.content[0].text
     show(result, as_json=False)
     assert 'x-total-count: 3\nnext page: {"cursor": "zq81x"}' in capsys.readouterr().err
+
+
+def test_a_link_is_a_path_when_the_address_is_a_variable_and_a_token_in_it_is_no_argument(reach, backend, tmp_path):
+    (tmp_path / "url").write_text(backend.url)
+    reach.configure({"tools": [tool("crates", f"${{file:{tmp_path}/url}}/crates")]})
+    backend.on(
+        "/crates", Answer([1], headers={"Link": f'<{backend.url}/crates?page=2&access_token=abcdef>; rel="next"'})
+    )
+    result = reach.call("crates")
+    assert result["headers"]["link"] == '</crates?page=2&access_token=[secret]>; rel="next"'
+    assert "abcdef" not in json.dumps(result)

@@ -11,6 +11,7 @@ from core.base.errors import Forbidden, ReachError, Unavailable
 from core.files.handles import KEY, handles_at, is_handle
 from core.files.keeping import Files, Kept, Owner
 from core.messages.plan import Plan
+from core.policy.masking import strike
 
 # A shorter value of a variable, such as an account's name, stands in many a file by right.
 MIN_SECRET_CHARS = 16
@@ -52,8 +53,8 @@ class CallFiles:
         return bool(self.plan.shaping.masks or self.plan.shaping.fields_preserved)
 
     @property
-    def wants_file(self) -> bool:
-        return self.plan.tool.reply_as == "file"
+    def reply_as(self) -> str:
+        return self.plan.tool.reply_as
 
     def fits_inline(self, size: int) -> bool:
         """Whether so many bytes fit in the result as base64, beside the file's description."""
@@ -92,6 +93,7 @@ class CallFiles:
         size: int | None = None,
     ) -> File:
         """Raises a `ReachError` if it cannot be kept."""
+        filename, content_type = strike([filename, content_type], secrets)
         owner, checked = Owner.of(self.plan.call.subject), _without(secrets, chunks)
         return await self.files.save(
             owner, checked, filename=filename, content_type=content_type, size=size, made_by=self.plan.id
@@ -107,7 +109,9 @@ def not_kept(error: ReachError) -> Refused:
 
 async def _without(secrets: Collection[str], chunks: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     """Striking a secret out would damage the file, so one that echoes a secret is not kept at all."""
-    wanted = [secret.encode(errors="ignore") for secret in secrets if len(secret) >= MIN_SECRET_CHARS]
+    # Without a scheme such as `Bearer`.
+    bare = (secret.strip().rpartition(" ")[2] for secret in secrets)
+    wanted = [secret.encode(errors="ignore") for secret in bare if len(secret) >= MIN_SECRET_CHARS]
     tail, overlap = b"", max(map(len, wanted), default=0)
     async for chunk in chunks:
         if wanted:

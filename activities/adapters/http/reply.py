@@ -60,29 +60,31 @@ class Answer:
             return self.read
         if self.undecodable:
             return Reply(None, truncated=True, warnings=(_UNDECODABLE,))
-        if is_text_type(self.media_type) or is_utf8(self.content, whole=not self.truncated):
+        if is_text_type(self.media_type) or self.reads_as_text(self.content, whole=not self.truncated):
             return self.text_reply(lossy=True) or Reply(None)
         data = {"content_type": self.headers.get("content-type", ""), "size": len(self.content)}
         return Reply({**data, "base64": base64.b64encode(self.content).decode()}, self.truncated)
 
     def text_reply(self, *, lossy: bool) -> Reply | None:
         """None if it does not decode cleanly, unless that is allowed."""
-        warnings = [_TOO_LONG] if self.truncated else []
+        warnings, changed = [_TOO_LONG] if self.truncated else [], self.truncated
         try:
-            text = self._text("strict")
+            text = self._decoded(self.content, whole=not self.truncated)
         except ValueError:
             if not lossy:
                 return None
-            text, warnings = self._text("replace"), [*warnings, _NOT_CLEAN]
+            text, changed = self.content.decode(self.charset or "utf-8", "replace"), True
+            warnings.append(_NOT_CLEAN)
+        text = text.removeprefix("\ufeff")
         if not text or text.isspace():
-            return Reply(None, self.truncated, tuple(warnings))
+            return Reply(None, changed, tuple(warnings))
         called_json = is_json_type(self.media_type)
         # JSON under the wrong type is common, and trimming needs its fields.
         if called_json or text.lstrip().startswith(("{", "[")):
             with suppress(ValueError):
                 data = from_json(text, allow_inf_nan=False, allow_partial=self.truncated and "trailing-strings")
-                return Reply(data, self.truncated, tuple(warnings))
-        return Reply(text, self.truncated, (*warnings, _MISLABELLED) if called_json else tuple(warnings))
+                return Reply(data, changed, tuple(warnings))
+        return Reply(text, changed, (*warnings, _MISLABELLED) if called_json else tuple(warnings))
 
     def detail(self) -> Any:
         return self.reply().data
@@ -95,29 +97,29 @@ class Answer:
             return None
         return round(min(max(seconds * 1000, 0), MAX_RETRY_AFTER_MS))
 
-    def _text(self, errors: str) -> str:
-        charset = "utf-8"
+    @property
+    def charset(self) -> str | None:
         if named := _CHARSET.search(self.headers.get("content-type", "")):
             # Some of Python's codecs are no character sets, or have no place for errors.
             with suppress(LookupError, ValueError):
                 b"a".decode(named[1], "replace")
-                charset = named[1]
-        if self.truncated and errors == "strict":
-            # The cut may have split a character.
-            return codecs.getincrementaldecoder(charset)().decode(self.content).removeprefix("\ufeff")
-        return self.content.decode(charset, errors).removeprefix("\ufeff")
+                return named[1]
+        return None
+
+    def reads_as_text(self, content: bytes | bytearray, *, whole: bool) -> bool:
+        try:
+            return "\0" not in self._decoded(content, whole=whole)
+        except ValueError:
+            return False
+
+    def _decoded(self, content: bytes | bytearray, *, whole: bool) -> str:
+        """Raises `ValueError`, but not for a character that the cut has split."""
+        charset = self.charset or "utf-8"
+        return content.decode(charset) if whole else codecs.getincrementaldecoder(charset)().decode(content)
 
 
 def is_text_type(media_type: str) -> bool:
     return _TEXTUAL.fullmatch(media_type) is not None
-
-
-def is_utf8(content: bytes | bytearray, *, whole: bool) -> bool:
-    try:
-        codecs.utf_8_decode(content, "strict", whole)
-    except UnicodeDecodeError:
-        return False
-    return b"\0" not in content
 
 
 def head_of(response: httpcore.Response) -> Answer:
@@ -133,9 +135,12 @@ class Content:
 
     def __init__(self, response: httpcore.Response, head: Answer) -> None:
         self.held = bytearray()
-        self.is_compressed = head.headers.get("content-encoding", "").lower() not in ("", "identity", "utf-8")
+        is_compressed = head.headers.get("content-encoding", "").lower() not in ("", "identity", "utf-8")
+        length = head.headers.get("content-length", "")
+        # If it is known before it is read.
+        self.size = int(length) if length.isdecimal() and not is_compressed else None
         self._ended_early = False
-        self._chunks = self._inflated(response) if self.is_compressed else response.aiter_stream()
+        self._chunks = self._inflated(response) if is_compressed else response.aiter_stream()
 
     async def read_past(self, size: int) -> None:
         while len(self.held) <= size and (chunk := await anext(self._chunks, None)) is not None:

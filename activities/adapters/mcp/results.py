@@ -35,7 +35,7 @@ async def reply_with_files(result: Message, dispatch: Dispatch) -> Reply:
     for block in blocks[:MAX_FILES]:
         encoded, about = _bytes_of(block), _resource(block) or block
         media_type = str(about.get("mimeType", ""))
-        if encoded not in kept and (files.wants_file or not (_resource(block) and _TEXTUAL.search(media_type))):
+        if encoded not in kept and (files.reply_as == "file" or not (files.is_shaped and _is_text_blob(block))):
             name = unquote(str(about.get("uri", "")).rpartition("/")[2])
             try:
                 chunks = _decoded(encoded)
@@ -45,7 +45,7 @@ async def reply_with_files(result: Message, dispatch: Dispatch) -> Reply:
             except ReachError as error:
                 warnings.append(not_kept(error).message)
     reply = await asyncio.to_thread(reply_of, result, kept)
-    if kept and (files.wants_file or (reply.data is None and len(kept) == 1)):
+    if kept and (files.reply_as == "file" or (reply.data is None and len(kept) == 1)):
         reply = replace(reply, data=next(iter(kept.values())).model_dump())
     return replace(reply, files=tuple(kept.values()), warnings=(*reply.warnings, *dict.fromkeys(warnings)))
 
@@ -62,7 +62,8 @@ def reply_of(result: Message, files: Mapping[str, File] | None = None) -> Reply:
     if result.get("resultType") not in (None, "complete"):
         raise Refused("The tool asks for further input, which the gateway cannot give.", next=Next.ASK_HUMAN)
     content = result.get("content")
-    blocks = [_readable(it) for it in content if isinstance(it, dict)] if isinstance(content, list) else []
+    warnings: list[str] = []
+    blocks = [_readable(it, warnings) for it in content if isinstance(it, dict)] if isinstance(content, list) else []
     binary = [block for block in blocks if _bytes_of(block)]
     blocks = [block for block in blocks if not _bytes_of(block)]
     structured = result.get("structuredContent")
@@ -79,9 +80,10 @@ def reply_of(result: Message, files: Mapping[str, File] | None = None) -> Reply:
         elif _bytes_of(block) not in (files or ()):
             lost += 1
     if lost:
-        warning = f"{lost} of the result's attachments are left out: they may take {MAX_ATTACHMENT_BYTES >> 20} MiB."
-        return Reply(data, truncated=True, warnings=(warning,), attachments=tuple(kept))
-    return Reply(data, attachments=tuple(kept))
+        warnings.append(
+            f"{lost} of the result's attachments are left out: they may take {MAX_ATTACHMENT_BYTES >> 20} MiB."
+        )
+    return Reply(data, truncated=bool(warnings), warnings=tuple(dict.fromkeys(warnings)), attachments=tuple(kept))
 
 
 def _data(blocks: list[Message], structured: Any) -> Any:
@@ -130,12 +132,20 @@ def _bytes_of(block: Message) -> str:
     return encoded if isinstance(encoded, str) else ""
 
 
-def _readable(block: Message) -> Message:
+def _is_text_blob(block: Message) -> bool:
+    resource = _resource(block)
+    return isinstance(resource.get("blob"), str) and bool(_TEXTUAL.search(str(resource.get("mimeType"))))
+
+
+def _readable(block: Message, warnings: list[str]) -> Message:
     """Text that comes as base64 is decoded, or it would pass the masks unseen."""
-    resource = dict(_resource(block))
-    if isinstance(blob := resource.pop("blob", None), str) and _TEXTUAL.search(str(resource.get("mimeType"))):
+    if _is_text_blob(block):
+        resource = dict(_resource(block))
         with suppress(ValueError):
-            return {**block, "resource": {**resource, "text": base64.b64decode(blob).decode(errors="replace")}}
+            content = base64.b64decode(resource.pop("blob"))
+            if (text := content.decode(errors="replace")).encode() != content:
+                warnings.append("A resource is not valid UTF-8, so some characters of its text became U+FFFD.")
+            return {**block, "resource": {**resource, "text": text}}
     return block
 
 

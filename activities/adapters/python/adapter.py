@@ -122,7 +122,8 @@ async def _invoke(adapter: type[BaseAdapter], dispatch: Dispatch, wire: Wire) ->
             raise
         raise _fault(error, dispatch, wire) from None
     if len(text) > MAX_REPLY_BYTES:
-        return Reply(text[:MAX_REPLY_BYTES].decode(errors="ignore"), truncated=True)
+        warning = f"The adapter's result has over {MAX_REPLY_BYTES >> 20} MiB. This is its start, as text."
+        return Reply(text[:MAX_REPLY_BYTES].decode(errors="ignore"), truncated=True, warnings=(warning,))
     return Reply(json.loads(text))
 
 

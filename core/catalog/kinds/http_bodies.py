@@ -64,7 +64,7 @@ def _joined(content_type: str, *pieces: _Piece) -> Body:
 
 
 def _parts(name: str, value: Any, parameter: Parameter) -> Iterator[tuple[str, _Piece]]:
-    if isinstance(value, list) and parameter.explode is False:
+    if isinstance(value, list) and parameter.explode is False and not (parameter.file and any(map(is_handle, value))):
         value = ",".join(map(text_of, value))
     for item in value if isinstance(value, list) and not parameter.as_json else [value]:
         if item is None:
@@ -86,6 +86,8 @@ def _parts(name: str, value: Any, parameter: Parameter) -> Iterator[tuple[str, _
 
 def _file(name: str, value: Any) -> tuple[str, str | None, _Piece]:
     """Its file name, media type and content. The value is the content itself, and never a path to read."""
+    if isinstance(value, list) and any(map(is_handle, value)):
+        raise InvalidArguments(f"'{name}' takes one file, not a list.")
     if not isinstance(value, dict):
         return name, None, text_of(value).encode()
     media_type = text_of(value.get("content_type"))

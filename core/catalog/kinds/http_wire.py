@@ -22,6 +22,8 @@ CREDENTIAL_NAME = re.compile(
 )
 MAX_URL_BYTES = 32_768
 
+_PRIVATE_NAME = re.compile(r"(?i)authenticat|credential|session|[cx]srf|jwt|bearer|(^|[-_])auth($|[-_])")
+_PAGE_TOKEN = re.compile(r"(?i)(page|paging|pagination|next|continuation|cursor|skip|sync|delta)[-_]?token$")
 _URL_SAFE = "/%:@!$&'()*+,;=?[]"
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
 _IN = {place: Parameter.model_validate({"in": place}) for place in ("path", "query", "body")}
@@ -57,6 +59,12 @@ class Wire(NamedTuple):
     headers: dict[str, str]
     cookies: list[str]
     body: Body | None
+
+
+def is_credential(name: str) -> bool:
+    """Whether a reply's header, or a parameter in its links, may give access. A page's token does not."""
+    rest = _PAGE_TOKEN.sub("", name)
+    return bool(CREDENTIAL_NAME.search(rest) or _PRIVATE_NAME.search(rest))
 
 
 def url_safe(text: str) -> str:
