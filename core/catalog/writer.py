@@ -20,7 +20,7 @@ from core.catalog.places import File, Place
 # Above this, listing every tool costs a model more than searching for the right ones.
 MANY_TOOLS = 40
 
-_HEADER = "# Imported as {name} ({digest}). Edit freely: a later import will not replace an edited file.\n"
+_HEADER = "# Imported as {name} ({digest}). Adjust it with an overlay: an edit here stops the next import.\n"
 _HEADER_PATTERN = re.compile(r"# Imported as (?P<name>\S+) \((?P<digest>\w+)\)\..*\n")
 _ONE_LINE = 80
 

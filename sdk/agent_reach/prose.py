@@ -43,8 +43,7 @@ def describe_result(result: Result) -> str:
     if files := result.stored_files:
         named = ", ".join(f"{file.filename} as {_text(file.handle)}" for file in files)
         lines.append(f"To send a file on, give it to a tool that takes one: {named}")
-        if isinstance(data, dict) and data.get("file") == files[0].file:
-            data = {name: value for name, value in data.items() if name != "base64"}
+        data = _without_bytes(data, [file.file for file in files])
     if data is not None:
         lines.append(_text(data))
     return "\n".join(line.strip() for line in lines) or "Done."
@@ -64,6 +63,16 @@ def describe_error(error: ErrorInfo, *, advise: bool = True) -> str:
     if advise and error.retry_after_ms:
         parts.append(f"It may work in {-(-error.retry_after_ms // 1000)} seconds.")
     return "\n".join(parts)
+
+
+def _without_bytes(value: Any, stored: list[str]) -> Any:
+    """At any depth, since a chain's data holds that of its steps."""
+    if isinstance(value, list):
+        return [_without_bytes(item, stored) for item in value]
+    if not isinstance(value, dict):
+        return value
+    is_file = value.get("file") in stored
+    return {name: _without_bytes(item, stored) for name, item in value.items() if not (is_file and name == "base64")}
 
 
 def _text(value: Any) -> str:

@@ -162,6 +162,13 @@ async def test_over_mcp_an_image_is_an_image_and_another_file_a_link(gateway, ba
     assert gateway.get(str(link.uri)).content == PDF
 
 
+async def test_a_model_is_not_made_to_read_a_steps_file_as_base64(gateway, backend):
+    backend.on("/fetch", download(PNG[:900], "image/png"))
+    async with connect(gateway) as client:
+        text = text_of(await client.call_tool("run_chain", {"steps": [step("get", "fetch")]}))
+    assert "file_" in text and encoded(PNG[:900])[:200] not in text
+
+
 def test_a_chain_passes_an_mcp_servers_attachment_to_an_upload(reach, backend, tmp_path):
     image = {"type": "image", "mimeType": "image/png", "data": encoded(PNG)}
     results = {
