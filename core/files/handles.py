@@ -86,8 +86,10 @@ def _offering(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _or_handle(schema: dict[str, Any]) -> dict[str, Any]:
-    if not schema:
+    # A limit on the content could not be held against a file.
+    if not schema or schema.keys() & {"enum", "const", "pattern", "maxLength"}:
         return schema
     if "anyOf" in schema and "type" not in schema:
-        return {**schema, "anyOf": [*schema["anyOf"], _SCHEMA]}
+        # First, as discovery's example of a call takes the first.
+        return {**schema, "anyOf": [_SCHEMA, *schema["anyOf"]]}
     return {"anyOf": [schema, _SCHEMA]}

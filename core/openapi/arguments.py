@@ -164,7 +164,7 @@ class Arguments:
 
 
 def _file(schema: Node) -> Node:
-    description = f"{schema.get('description', '')} {_FILE_HELP}".strip()
+    description = ". ".join(filter(None, (str(schema.get("description", "")).rstrip(". "), _FILE_HELP)))
     whole = {"type": "object", "properties": _FILE_FIELDS, "additionalProperties": False}
     return {"description": description, "anyOf": [{"type": "string"}, whole]}
 

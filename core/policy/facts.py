@@ -1,5 +1,6 @@
 """The named values that the conditions of rules and policies read."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 from core.auth.identity import Subject
 from core.catalog.policies import Policy, Rule
 from core.catalog.tools import Tool
+from core.files.handles import handles_at
 from core.messages.tool import Act
 from core.policy.conditions import ATTRIBUTES, TRUE, Named, Verdict, all_of, any_of, compile_condition
 
@@ -79,6 +81,10 @@ class CallFacts:
         if not self._values:
             self._values = {**subject_facts(self._subject), **tool_facts(self._tool), "arguments": self._arguments}
         condition = compile_condition(guarded.condition)
+        for name in self._tool.file_arguments if "arguments" in condition.roots else ():
+            # Or a handle would carry past a rule whatever that rule looks for in the content.
+            if handles_at(self._arguments, [name]) and re.search(rf"\b{re.escape(name)}\b", guarded.condition):
+                return Verdict(None, f"`arguments.{name}` is a stored file, which conditions cannot read")
         if "time" in condition.roots:
             self._values |= time_facts(guarded.timezone)
         if len(self._tool.acts) < 2:

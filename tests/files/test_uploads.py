@@ -185,3 +185,16 @@ def test_a_list_of_files_is_refused_as_a_raw_body(reach, backend):
     reach.configure({"tools": [tool("put", f"{backend.url}/put", "PUT", body="content", content_type="image/png")]})
     refused = reach.send("put", {"content": [{"$file": uploaded(reach, b"x")}]})
     assert refusal(refused) == (422, "invalid_arguments") and backend.hits() == []
+
+
+def test_a_file_carries_nothing_past_a_rule_or_a_schema_that_looks_at_the_content(reach, backend):
+    raw = {"body": "content", "content_type": "text/plain"}
+    short = tool(
+        "short", f"{backend.url}/short", "PUT", input_schema={"content": {"type": "string", "maxLength": 9}}, **raw
+    )
+    rule = {"if": "'DROP' in arguments.content", "deny": ["put"]}
+    reach.configure({"tools": [*tools(backend), short], "routing": {"rules": [rule]}})
+    arguments = {"content": {"$file": uploaded(reach, b"DROP TABLE orders")}}
+    assert refusal(reach.send("put", arguments)) == (403, "forbidden")
+    assert refusal(reach.send("short", arguments)) == (422, "invalid_arguments")
+    assert backend.hits() == [] and reach.call("put", {"content": "SELECT 1"})["status"] == "succeeded"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.catalog.schemas import validate_arguments
+from core.catalog.schemas import fits, validate_arguments
 
 PRIVATE = ("Set-Cookie", "Authorization", "X-Auth-Token", "X-Api-Key", "X-Session-Id", "X-CSRF", "X-Pass", "token")
 KEY = {"k": {"type": "apiKey", "in": "header", "name": "x-pass"}}
@@ -43,9 +43,10 @@ def test_the_headers_of_successful_replies_are_written_but_no_credential(api, is
         ("application/x-yaml", False),
     ],
 )
-def test_a_raw_body_takes_a_file_unless_its_type_is_text(api, media_type, is_file):
+def test_a_raw_body_takes_a_handle_and_base64_too_unless_its_type_is_text(api, media_type, is_file):
     api.write({"/a": {"put": {"requestBody": {"content": {media_type: {}}}}}}).text()
     tool = api.catalog.tools["api_put_a"]
     assert api.catalog.routes[tool.name].legs[0].operation["body"] == "body"
     validate_arguments(tool, {"body": FILE if is_file else "text"})
-    assert (tool.input_schema["properties"]["body"].get("type") == "string") is not is_file
+    validate_arguments(tool, {"body": {"$file": "an id"}})
+    assert fits(tool, {"body": FILE}) is is_file
