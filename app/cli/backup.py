@@ -36,6 +36,8 @@ def restore(
         return print_json(restored.model_dump(mode="json"))
     typer.echo(f"Restored {settings.data} as it was at {restored.taken_at:%Y-%m-%d %H:%M:%S} UTC.")
     typer.echo(f"Calls that still wait for approval: {restored.pending_approvals}.")
+    if restored.connections:
+        typer.echo(f"Users' connections: {restored.connections}. Any that were removed since are back.")
     if restored.held:
         typer.echo("These may have run since. Check each at its target, then `agent-reach resolve` it:")
         print_table([dict(call) for call in restored.held], ["invocation_id", "tool", "tenant", "caller"])

@@ -55,7 +55,13 @@ def continue_task(call: Call, task: CallRow, budget_ms: int | None) -> tuple[Cal
     update = {"via": (*(task.via or ()), task.tool), "trace_id": task.trace_id}
     if call.trace_id != task.trace_id:
         update["parent_span_id"] = span_id(task.id)
-    if task.tenant == call.subject.caller.tenant and call.session_id is None and task.session_id:
+    caller = call.subject.caller
+    if (
+        task.tenant == caller.tenant
+        and caller.bound_user in (None, task.user_id)
+        and call.session_id is None
+        and task.session_id
+    ):
         update["session_id"] = task.session_id
     # An agent that has answered may go on working, and its caller's deadline no longer binds it.
     if task.deadline and task.status != Status.SUCCEEDED:

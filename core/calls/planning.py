@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from core.auth.identity import Subject
+from core.auth.identity import Subject, recorded_user
 from core.auth.switches import Switches
 from core.base.errors import Forbidden, InvalidRequest, ReachError
 from core.base.settings import Settings
@@ -48,6 +48,7 @@ def draft_row(catalog: Catalog, call: Call, inline: Chain | None = None) -> Call
         tenant=caller.tenant,
         caller=caller.id,
         label=call.label,
+        user_id=caller.bound_user,
         tool=call.tool,
         action=tool.action if tool else call.action,
         status="running",
@@ -72,8 +73,7 @@ class Planner:
         """Also notes on `row` what it learns, so that a refusal is recorded with it."""
         self._switches.check(call.subject.caller, call.tool)
         subject = subject_for(catalog, call.subject.caller, call.stated_user)
-        if (user_id := subject.user.get("id")) is not None:
-            row.user_id = str(user_id).replace("\0", "")[:200]
+        row.user_id = recorded_user(subject)
         if inline:
             # Policies meet each of its steps. Its input is not recorded, since no mask knows that input's names.
             check_chain(inline)

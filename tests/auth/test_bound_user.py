@@ -49,7 +49,7 @@ def test_one_user_of_a_shared_key_cannot_read_anothers_result(reach, key):
     assert reach.get(path, key=key).json()["data"] == {"pay": 4100}
 
 
-@pytest.mark.parametrize("other", [None, "Ann", "a" * 190 + "b" * 20])
+@pytest.mark.parametrize("other", [None, "Ann", "a\0nn", "a" * 190 + "b" * 20])
 def test_a_call_for_no_user_or_for_one_with_a_like_id_is_not_the_users(reach, key, other):
     path = f"/v1/calls/{reach.call('payslip', key=key, user={'id': other})['invocation_id']}"
     statuses = [
@@ -57,6 +57,12 @@ def test_a_call_for_no_user_or_for_one_with_a_like_id_is_not_the_users(reach, ke
         for user in ("ann", "a" * 190, "a" * 190 + "b" * 10)
     ]
     assert statuses == [404, 404, 422]
+
+
+def test_a_user_finds_a_call_of_theirs_that_was_refused_before_it_was_planned(reach, key):
+    assert reach.send("payslip", key=key, headers=ANN, tenant_id="another").status_code == 403
+    (call,) = reach.request("GET", "/v1/calls", key=key, headers=ANN).json()["items"]
+    assert call["status"] == "refused"
 
 
 @pytest.mark.parametrize("spelt", ["王芳".encode(), quote("王芳").encode()])
