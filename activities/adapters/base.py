@@ -1,7 +1,7 @@
 """The interface between an attempt and a protocol."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from activities.adapters.common.files import CallFiles
 from agent_reach.files import File
@@ -10,6 +10,7 @@ from core.catalog.targets import Target
 from core.catalog.tools import Idempotency
 from core.connections.login import Login
 from core.messages.call import Call
+from core.messages.questions import Ability, Answers, Asks, Question
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 
@@ -20,6 +21,21 @@ class Callback:
 
     url: str
     token: str
+
+
+class Channel(Protocol):
+    """An attempt's way back to its caller, while the request is open at the target."""
+
+    @property
+    def abilities(self) -> frozenset[Ability]:
+        """What this caller can be asked for."""
+
+    def progress(self, progress: float, total: float | None, message: str | None) -> None: ...
+
+    def log(self, level: str, logger: str | None, data: Any) -> None: ...
+
+    async def ask(self, question: Question) -> dict[str, Any]:
+        """Wait for the answer, as MCP's result. If none comes, the attempt is cancelled."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +61,9 @@ class Dispatch:
     files: CallFiles | None = None
     # For a target with `user_auth`, in place of its own credential.
     login: Login | None = None
+    channel: Channel | None = None
+    # To go on with a request that ended with `Reply.asks`.
+    answers: Answers | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +81,8 @@ class Reply:
     headers: dict[str, str] = field(default_factory=dict)
     # What of it was stored.
     files: tuple[File, ...] = ()
+    # The target has ended the request with questions, and goes on when it is sent again with their answers.
+    asks: Asks | None = None
 
 
 class Adapter:
