@@ -12,7 +12,7 @@ from activities.adapters.mcp.results import BLOCKS
 from activities.results.shaping import READ_ON
 from agent_reach import Result, Status
 from agent_reach.names import Renaming
-from agent_reach.prose import CHECK_AGAIN, describe_error, describe_result
+from agent_reach.prose import CHECK_AGAIN, describe_error, describe_files, describe_result
 from app.mcp.builtin_tools import RESULT
 from app.mcp.listing import AS_THEY_ARE
 from app.services.calls import ResultPage
@@ -34,7 +34,7 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
         result = result.model_copy(update={"warnings": _warnings(result)})
     shown, blocks = _split(result)
     envelope = result.model_dump(exclude={"data", "attachments"})
-    text = describe_result(result.model_copy(update={"data": shown}) if blocks else result)
+    text = describe_result(result.model_copy(update={"data": shown}) if blocks else result, name_files=False)
     if not result.ended:
         follow = f'To follow it, call {RESULT} with {{"invocation_id": "{call_id}"}}. Do not make the call again.'
         envelope["advice"] = text = text.replace(CHECK_AGAIN, follow)
@@ -44,6 +44,9 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
     beside = {f"agent-reach/{name}": value for name in _BESIDE_DATA if (value := getattr(result, name))}
     if not (blocks and shown is None and plain and not (result.replayed or beside)):
         blocks.insert(0, types.TextContent(text=text))
+    # Apart, since programs parse the first block.
+    if not direct and (named := describe_files(result)):
+        blocks.append(types.TextContent(text=named))
     structured: dict[str, Any] | None = {**envelope, "data": result.data}
     if direct and result.ok:
         # Some clients show a model only the structure, so there is none when the text has a warning to give.

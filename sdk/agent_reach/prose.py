@@ -20,7 +20,7 @@ UNFINISHED: dict[str, str] = {
 }
 
 
-def describe_result(result: Result) -> str:
+def describe_result(result: Result, *, name_files: bool = True) -> str:
     """Plain data when there is nothing more to say; otherwise what the model must know comes first."""
     lines = []
     if not result.ok:
@@ -39,14 +39,20 @@ def describe_result(result: Result) -> str:
         lines.append(f"There is a next page. For it, call the same tool with: {_text(result.next_page)}")
     if result.headers:
         lines.append(f"Headers: {_text(result.headers)}")
-    data = result.data
-    if files := result.stored_files:
-        named = ", ".join(f"{file.filename} as {_text(file.handle)}" for file in files)
-        lines.append(f"To send a file on, give it to a tool that takes one: {named}")
-        data = _without_bytes(data, [file.file for file in files])
-    if data is not None:
-        lines.append(_text(data))
+    if name_files and (named := describe_files(result)):
+        lines.append(named)
+    if result.data is not None:
+        stored = [file.file for file in result.stored_files]
+        lines.append(_text(_without_bytes(result.data, stored) if stored else result.data))
     return "\n".join(line.strip() for line in lines) or "Done."
+
+
+def describe_files(result: Result) -> str:
+    """The handles of those files that its data does not name."""
+    files = result.stored_files
+    data = _text(result.data) if files else ""
+    named = ", ".join(f"{file.filename} as {_text(file.handle)}" for file in files if file.file not in data)
+    return named and f"To send a file on, give it to a tool that takes one: {named}"
 
 
 def describe_error(error: ErrorInfo, *, advise: bool = True) -> str:

@@ -63,8 +63,9 @@ async def test_an_image_passes_whole_while_text_and_structure_are_masked_and_tri
     result = reach.call("read")
     assert (result["data"], result["attachments"], result["truncated"]) == (shown, [image], False)
     async with connect(reach) as client:
-        through = await client.call_tool("read", {})
+        through, by_name = await client.call_tool("read", {}), await client.call_tool("call_tool", {"tool": "read"})
     assert (json.loads(through.content[0].text), through.content[1].data) == (shown, image["data"])
+    assert len(through.content) == 2 and '{"$file": "file_' in by_name.content[2].text
     assert through.structured_content == shown
 
 
