@@ -264,7 +264,9 @@ def _seconds_left(plan: Plan, request: AttemptRequest) -> float:
 
 def _for_history(outcome: Outcome) -> Outcome:
     """Without the pages of a large result, and without its data if even that is too much."""
-    small = {name: outcome.extra[name] for name in ("headers", "next_page", "files") if name in outcome.extra}
+    small: dict[str, object] = {
+        name: outcome.extra[name] for name in ("headers", "next_page", "files") if name in outcome.extra
+    }
     if outcome.overflow is not None or outcome.extra.keys() & {"attachments", "partial"}:
         lost = "The database was down, so only this much of the reply was kept. It has no further pages."
         outcome = outcome.model_copy(update={"truncated": True, "warnings": (*outcome.warnings, lost)})
