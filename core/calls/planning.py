@@ -163,6 +163,9 @@ def _check_call(
     if tool.name not in visible_tools(catalog, subject):
         authorize(catalog, subject, tool, call.arguments)
     _check_action(tool, call.action)
+    if call.is_fallback and tool.presets:
+        # What it inherits from the failed read's overlays is not the caller's.
+        asked = {name: it for name, it in asked.items() if name not in call.preset or name not in tool.presets.reserved}
     check_arguments(tool, subject, asked, call.arguments)
     authorize(catalog, subject, tool, call.arguments)
     if call.is_fallback and applied.approval:

@@ -9,6 +9,7 @@ from core.auth.identity import Subject
 from core.base.errors import Forbidden, InvalidArguments
 from core.catalog.repair import repair
 from core.catalog.reserved_names import refuse_reserved
+from core.catalog.schema_edits import declarations
 from core.catalog.schemas import fits, typed, validate_arguments
 from core.catalog.tools import Presets, Tool
 from core.chains.expressions import Expression, fill
@@ -41,7 +42,7 @@ def with_presets(tool: Tool, subject: Subject, call: Call) -> Call:
 
 def for_fallback(tool: Tool, call: Call) -> Call:
     """It has the arguments of the read that failed. Of those that an overlay added, it keeps what `tool` takes."""
-    takes = tool.presets.open if tool.presets else tool.input_schema.get("properties")
+    takes = tool.presets.open if _names_arguments(tool) and tool.presets else tool.input_schema.get("properties")
     dropped = {name for name in call.preset if takes is not None and name not in takes}
 
     def kept(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -49,6 +50,14 @@ def for_fallback(tool: Tool, call: Call) -> Call:
 
     shown = None if call.shown_arguments is None else kept(call.shown_arguments)
     return call.model_copy(update={"arguments": kept(call.arguments), "shown_arguments": shown})
+
+
+def _names_arguments(tool: Tool) -> bool:
+    """An overlay also reserves names on a tool that declares none, and such a tool takes whatever a read was sent."""
+    presets = tool.presets
+    return bool(
+        presets and (presets.open or presets.fixed or presets.defaults or declarations(presets.whole.input_schema))
+    )
 
 
 def preset_values(tool: Tool, subject: Subject) -> dict[str, Any]:

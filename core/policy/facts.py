@@ -47,11 +47,6 @@ def tool_facts(tool: Tool, act: Act | None = None) -> dict[str, Any]:
     return {"tool": named, "action": tool.action}
 
 
-def judge_tool(condition: str, tool: Tool) -> Verdict:
-    """For a condition that reads only the tool."""
-    return any_of(compile_condition(condition).evaluate(tool_facts(tool, act)) for act in tool.acts)
-
-
 def time_facts(zone: str) -> dict[str, Any]:
     local = now().astimezone(UTC if zone == "UTC" else ZoneInfo(zone))
     return {

@@ -11,6 +11,8 @@ from core.catalog import reserved_names
 from core.catalog.repair import repair
 from tests.overlays.test_compiling import compiled, own
 from tests.overlays.test_side_doors import presets
+from tests.support.backend import Answer
+from tests.support.reach import tool as tool_entry
 
 FIX = "{arguments: {owner: {fixed: acme}}}"
 CLOSED = {"type": "object", "properties": {"q": {"type": "string"}}, "additionalProperties": False}
@@ -122,3 +124,13 @@ def test_a_fixed_value_decides_which_alternative_is_repaired(kind, expected):
     schema = {"oneOf": [{"properties": {"kind": {"const": it}, "id": {"type": kinds[it]}}} for it in kinds]}
     tool = overlaid(schema, f"{{arguments: {{kind: {{fixed: {kind}}}}}}}")
     assert sent(tool, {"id": "31"}) == {"kind": kind, "id": expected}
+
+
+def test_a_fallback_that_declares_nothing_keeps_the_failed_reads_fixed_value(reach, backend):
+    first = tool_entry("first", f"{backend.url}/first", input_schema={"owner": "string"}, fallback="spare")
+    backend.on("/first", Answer(status=503))
+    overlay = {"arguments": {"owner": {"fixed": "acme"}}}
+    reach.configure({"tools": [first, tool_entry("spare", f"{backend.url}/spare")], "overlays": [overlay]})
+    reach.call("first")
+    assert reach.send("spare", {"owner": "evil"}).status_code == 422
+    assert [hit.query for hit in backend.hits("/spare")] == [{"owner": "acme"}]
