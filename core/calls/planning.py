@@ -18,7 +18,7 @@ from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
 from core.catalog.chains import INLINE, Chain, Step
 from core.catalog.kinds import operation_of
-from core.catalog.repair import may_need_repair, repair
+from core.catalog.repair import Allowance, may_need_repair, repair
 from core.catalog.reserved_names import known_in
 from core.catalog.tools import MAX_BUDGET_MS, Action, Tool
 from core.chains.counting import check_counts, may_be_too_large
@@ -123,12 +123,12 @@ async def check_size(catalog: Catalog, plan: Plan) -> None:
     """The checks of a chain that may be slow, and so take a thread: its limits, and steps that need repair."""
     if plan.chain is None:
         return
-    chain = chain_of(plan)
+    chain, allowance = chain_of(plan), Allowance()
     for step in chain.steps:
         for part in step.calls:
             tool = catalog.tools[part.tool]
             if is_literal(part.arguments) and may_need_repair(tool, part.arguments):
-                repaired = await asyncio.to_thread(repair, tool, part.arguments)
+                repaired = await asyncio.to_thread(repair, tool, part.arguments, allowance)
                 with _blaming(step):
                     _check_literal(catalog, plan.call.subject, tool, repaired.arguments)
     if may_be_too_large(chain, catalog.chains):

@@ -7,7 +7,7 @@ from core.base.errors import InvalidArguments
 from core.calls.named_files import spelt_as_handles
 from core.catalog.catalog import Catalog
 from core.catalog.chains import Chain, Compensation, Step
-from core.catalog.repair import Repaired, Slip, Unquoted, may_need_repair, repair
+from core.catalog.repair import Allowance, Repaired, Slip, Unquoted, may_need_repair, repair
 from core.chains.withheld import leaves
 from core.messages.call import Call
 from core.policy.masking import strike
@@ -42,6 +42,7 @@ async def repair_call(catalog: Catalog, call: Call) -> tuple[Call, tuple[str, ..
 
 async def as_it_will_run(catalog: Catalog, chain: Chain) -> Chain:
     """For telling a resend. The chain that runs is the one that was sent: each step is repaired when it is admitted."""
+    allowance = Allowance()
 
     def slipped(part: Step | Compensation) -> bool:
         return part.tool in catalog.tools and may_need_repair(catalog.tools[part.tool], part.arguments)
@@ -49,7 +50,7 @@ async def as_it_will_run(catalog: Catalog, chain: Chain) -> Chain:
     def repaired(part: Step | Compensation) -> Step | Compensation:
         update: dict[str, Any] = {}
         if part.tool in catalog.tools:
-            update["arguments"] = repair(catalog.tools[part.tool], part.arguments).arguments
+            update["arguments"] = repair(catalog.tools[part.tool], part.arguments, allowance).arguments
         if isinstance(part, Step) and part.compensate:
             update["compensate"] = repaired(part.compensate)
         return part.model_copy(update=update)

@@ -193,3 +193,12 @@ def test_a_schedules_arguments_are_repaired(reach, backend, own):
         assert eventually(backend.hits)[0].json == {"gift": True}
     finally:
         reach.configure({"tools": []})
+
+
+def test_the_steps_of_a_chain_share_one_limit_on_repair(reach, backend):
+    schema = {"all": {"type": "array", "items": "integer"}}
+    reach.configure({"tools": [tool("many", backend.url, "POST", input_schema=schema)]})
+    steps = [{"id": name, "tool": "many", "arguments": {"all": ["1"] * 6000}} for name in "ab"]
+    refused = reach.post("/v1/chains", {"steps": steps})
+    assert (refused.status_code, backend.hits()) == (422, [])
+    assert refused.json()["error"]["message"].startswith("Step b: ")
