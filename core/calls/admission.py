@@ -10,7 +10,16 @@ from redis import RedisError
 from sqlalchemy import Connection
 
 from core.auth.identity import Caller, Subject
-from core.base.errors import AcceptanceUnknown, Busy, Forbidden, QuotaExceeded, ReachError, TooLarge, Unavailable
+from core.base.errors import (
+    AcceptanceUnknown,
+    Busy,
+    Forbidden,
+    InvalidArguments,
+    QuotaExceeded,
+    ReachError,
+    TooLarge,
+    Unavailable,
+)
 from core.base.ids import join_trace, new_id
 from core.base.vault import Vault
 from core.calls import lifecycle
@@ -86,8 +95,9 @@ class Admission:
     async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
         """Raises the refusal, which is recorded too."""
         # One catalog throughout: a row that is drafted as a read must not get the plan of a write.
-        catalog, inline = self.live.current, None
+        catalog, inline, written = self.live.current, None, None
         if isinstance(request, ChainRequest):
+            written = Chain(steps=request.steps, output=request.output)
             inline = Chain(steps=self.pins.resolve_steps(catalog, caller, request.steps), output=request.output)
             context = {name: getattr(request, name) for name in RequestContext.model_fields}
             request = CallRequest(tool=INLINE, arguments=request.input or {}, **context)
@@ -117,14 +127,19 @@ class Admission:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {caller.tenant}.")
             if inline:
                 check_submitted(inline)
-            warnings = text_warnings(catalog, call.tool, request.arguments, inline)
             repaired, repairs = await repair_call(catalog, call)
             steps = inline and await as_it_will_run(catalog, inline)
-            if (repairs or steps is not inline) and (
-                earlier := await self.duplicates.as_sent(row, call, inline, catalog)
-            ):
-                return Entry(earlier, replayed=True)
-            self.duplicates.identify(row, repaired, origin.idempotency_key, steps, catalog)
+            sent = None
+            if (request.tool, call.arguments, written) != (call.tool, repaired.arguments, steps):
+                sent = call.model_copy(update={"tool": request.tool}), written
+            self.duplicates.identify(row, repaired, origin.idempotency_key, steps, catalog, sent)
+            try:
+                warnings = text_warnings(catalog, call.tool, request.arguments, inline)
+            except InvalidArguments:
+                # Its tool may have taken text when the call was accepted.
+                if earlier := await self.duplicates.earlier(row):
+                    return Entry(earlier, replayed=True)
+                raise
             entry = await self._admit(
                 catalog, repaired, row, budget_ms, request.wait_ms, inline, warnings + repairs, origin
             )

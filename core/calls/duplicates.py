@@ -2,9 +2,8 @@
 
 import asyncio
 import time
-from contextlib import suppress
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from agent_reach import Status
 from core.base.errors import InvalidRequest, KeyReused
@@ -29,7 +28,10 @@ _BY_KEY = select(table).where(
     | (
         (table.c.key_digest >= bindparam("start"))
         & (table.c.key_digest < bindparam("end"))
-        & (table.c.fingerprint == bindparam("asked"))
+        & (
+            (table.c.fingerprint == bindparam("asked"))
+            | (func.coalesce(table.c.sent_fingerprint, table.c.fingerprint) == bindparam("sent"))
+        )
     )
 )
 
@@ -43,9 +45,18 @@ class Duplicates:
         self._just_delivered: set[str] = set()
 
     def identify(
-        self, row: CallRow, call: Call, key: str | None, inline: Chain | None = None, catalog: Catalog | None = None
+        self,
+        row: CallRow,
+        call: Call,
+        key: str | None,
+        inline: Chain | None = None,
+        catalog: Catalog | None = None,
+        sent: tuple[Call, Chain | None] | None = None,
     ) -> None:
-        """Give `row` the digests that a repeat of it would share. `catalog` is the one that gave the call its hints."""
+        """Give `row` the digests that a repeat of it would share. `catalog` is the one that gave the call its hints.
+
+        `sent` is the call and its chain before that catalog chose versions and repaired arguments, if they differ.
+        """
         if key is not None:
             if not 0 < len(key) <= MAX_KEY_LENGTH:
                 raise InvalidRequest(f"An idempotency key has 1 to {MAX_KEY_LENGTH} characters.")
@@ -53,20 +64,23 @@ class Duplicates:
             if user_id := _one_of_many_users(call):
                 row.key_digest += self._vault.digest(user_id)
             row.fingerprint = self._vault.digest(*_asked(call, inline))
+            row.sent_fingerprint = self._vault.digest(*_asked(*sent)) if sent else None
         elif row.is_write and call.parent_id is None:
             catalog, tools = catalog or self._live.current, tuple(tools_of(inline) or [call.tool])
             routing = Routing(tools=tools, hints=call.hints, watched=tuple(named_headers(catalog)))
             row.routing = self._vault.seal(routing.model_dump_json().encode())
             # What was asked comes first, and alone unless conditions send the write elsewhere.
-            row.join_digest = self._vault.digest(row.tenant, row.caller, call.session_id, *_asked(call, inline))
-            if routed_to := destinations(catalog, tools, call.hints):
-                row.join_digest += self._vault.digest(routed_to)
+            whose = (row.tenant, row.caller, call.session_id)
+            asked = self._vault.digest(*whose, *_asked(call, inline))
+            where = self._vault.digest(routed_to) if (routed_to := destinations(catalog, tools, call.hints)) else ""
+            row.join_digest = asked + where
+            row.sent_join_digest = (self._vault.digest(*whose, *_asked(*sent)) if sent else asked) + where
 
     async def earlier(self, row: CallRow) -> CallRow | None:
         if not (row.key_digest or row.join_digest or row.parent_id):
             return None
         while found := await self._find(row):
-            if found.fingerprint != row.fingerprint:
+            if found.fingerprint != row.fingerprint and _sent_fingerprint(found) != _sent_fingerprint(row):
                 raise KeyReused("This idempotency key was used for another tool, user or arguments. Use a new key.")
             if not row.join_digest or found.ended_at is None:
                 return found
@@ -79,22 +93,18 @@ class Duplicates:
                 return found
         return None
 
-    async def as_sent(self, draft: CallRow, call: Call, inline: Chain | None, catalog: Catalog) -> CallRow | None:
-        """The call that this one repeats without its repairs, which needed none when it was accepted."""
-        row = draft.model_copy()
-        self.identify(row, call, call.idempotency_key, inline, catalog)
-        with suppress(KeyReused):
-            return await self.earlier(row)
-        return None
-
     async def _find(self, row: CallRow) -> CallRow | None:
         if row.key_digest:
             return await self._store.glance(lambda connection: _with_key(connection, row))
         if row.join_digest is None:
             return await self._store.glance(lambda connection: calls.find_earlier(connection, row))
-        asked = row.join_digest[:DIGEST_LENGTH]
-        alike = await self._store.glance(lambda connection: calls.find_joinable(connection, asked))
-        return next((it for it in alike if it.join_digest == row.join_digest or self._goes_with(it, row)), None)
+        asked, sent = row.join_digest[:DIGEST_LENGTH], _sent_join(row)[:DIGEST_LENGTH]
+        alike = await self._store.glance(lambda connection: calls.find_joinable(connection, asked, sent))
+        # Its own call comes before one that a repair makes it equal to.
+        for it in sorted(alike, key=lambda it: not _sent_join(it).startswith(sent)):
+            if it.join_digest == row.join_digest or _sent_join(it) == _sent_join(row) or self._goes_with(it, row):
+                return it
+        return None
 
     def _goes_with(self, earlier: CallRow, row: CallRow) -> bool:
         """Keyless writes are different writes only if they are known to be routed apart.
@@ -126,8 +136,17 @@ def _with_key(connection: Connection, row: CallRow) -> CallRow | None:
     own, unbound = row.key_digest or "", (row.key_digest or "")[:DIGEST_LENGTH]
     # Digests are hex, so `g` comes after every user's part, and `0` is not after any.
     end = f"{unbound}g" if own == unbound else f"{unbound}0"
-    found = calls.rows_of(connection, _BY_KEY, own=own, start=unbound, end=end, asked=row.fingerprint or "")
+    asked, sent = row.fingerprint or "", _sent_fingerprint(row)
+    found = calls.rows_of(connection, _BY_KEY, own=own, start=unbound, end=end, asked=asked, sent=sent)
     return min(found, key=lambda it: it.key_digest != own, default=None)
+
+
+def _sent_fingerprint(row: CallRow) -> str:
+    return row.sent_fingerprint or row.fingerprint or ""
+
+
+def _sent_join(row: CallRow) -> str:
+    return row.sent_join_digest or row.join_digest or ""
 
 
 def _asked(call: Call, inline: Chain | None) -> tuple[object, ...]:

@@ -22,6 +22,7 @@ from core.store.events import add_event
 
 # How soon the sweep asks whether a call that only its workflow can move on still has one.
 CHECK_AFTER_S = 10
+_NOT_JOINABLE = dict.fromkeys(("join_digest", "sent_join_digest", "routing"))
 
 
 class State(Enum):
@@ -139,7 +140,7 @@ def refused(row: CallRow, error: ErrorInfo) -> CallRow:
         # A link to connect an account is for its user, and others read records.
         error = ErrorInfo(**{name: value for name, value in error if name != "connect_url"})
     row = answered(row, Outcome(status=Status.FAILED, error=error))
-    return row.model_copy(update={"status": REFUSED, "key_digest": None, "join_digest": None, "routing": None})
+    return row.model_copy(update={"status": REFUSED, "key_digest": None, **_NOT_JOINABLE})
 
 
 def accept(connection: Connection, row: CallRow) -> bool:
@@ -243,7 +244,7 @@ def cancel(connection: Connection, row: CallRow, outcome: Outcome) -> CallRow:
     if not allows(Transition.CANCEL, row):
         raise TooLate("The write has been sent and cannot be recalled. Wait for its result.")
     # Whoever cancels has the answer, so the same write may be asked for anew.
-    return _close(connection, row, Transition.CANCEL, outcome, wake_pending=True, join_digest=None, routing=None)
+    return _close(connection, row, Transition.CANCEL, outcome, wake_pending=True, **_NOT_JOINABLE)
 
 
 def expire(connection: Connection, row: CallRow, outcome: Outcome, *, seen: CallRow) -> CallRow:
@@ -264,7 +265,7 @@ def resolve(connection: Connection, row: CallRow, outcome: Outcome, *, by: str) 
     """Settle an unknown outcome with what a person found at the target."""
     if not allows(Transition.RESOLVE, row):
         raise Conflict(f"Only an unknown outcome can be resolved, and this call is {row.status}.")
-    freed = {"sends": 0, "join_digest": None, "routing": None} if outcome.error else {}
+    freed = {"sends": 0, **_NOT_JOINABLE} if outcome.error else {}
     return _close(connection, row, Transition.RESOLVE, outcome, resolved_by=by, **freed)
 
 
@@ -382,7 +383,7 @@ def note_followed(
 
 def stop_joining(connection: Connection, call_id: str) -> None:
     """From now on, an identical keyless write is a new call."""
-    calls.update(connection, call_id, join_digest=None, routing=None)
+    calls.update(connection, call_id, **_NOT_JOINABLE)
 
 
 def note_started(connection: Connection, call_id: str) -> None:

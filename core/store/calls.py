@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 from pydantic_core import from_json, to_json
-from sqlalchemy import Connection, Executable, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, select
 
 from agent_reach import Result, Status
 from agent_reach.results import OPEN_STATUSES
@@ -22,7 +22,6 @@ _LOCK = _BY_ID.with_for_update()
 _UPDATE = calls.update().where(calls.c.id == bindparam("call_id"))
 _BY_KEY = select(calls).where(calls.c.key_digest == bindparam("digest"))
 _BY_JOIN = select(calls).where(calls.c.join_digest == bindparam("digest"))
-_BY_JOIN_START = select(calls).where(calls.c.join_digest >= bindparam("start"), calls.c.join_digest < bindparam("end"))
 # PostgreSQL takes no NUL in text, so such a text is stored as JSON after this mark.
 _ESCAPED = "\x01json:"
 _INSERTS: dict[str, Any] = {}
@@ -51,10 +50,15 @@ class CallRow(BaseModel):
     key_digest: str | None = None
     # Of a keyless write, for as long as an identical one would join it.
     join_digest: str | None = None
+    # The same before repair, which a change of the catalog cannot alter. Set even if it is equal, so that its
+    # unique index parts two replicas that repair one request differently.
+    sent_join_digest: str | None = None
     # Its sealed `Routing`, for just as long.
     routing: bytes | None = None
     # Of what was asked, to tell a resend from a reused key.
     fingerprint: str | None = None
+    # The same before repair, if that differs.
+    sent_fingerprint: str | None = None
     # How many attempts of a write may have taken effect.
     sends: int = 0
     # Its workflow is known to exist.
@@ -148,9 +152,23 @@ def find_earlier(connection: Connection, row: CallRow) -> CallRow | None:
     return find(connection, row.id)
 
 
-def find_joinable(connection: Connection, start: str) -> list[CallRow]:
-    """Those whose join digest begins with `start`. Digests are hex, so every collation puts `g` after them."""
-    return rows_of(connection, _BY_JOIN_START, start=start, end=f"{start}g")
+def _begins(column: str, start: str) -> ColumnElement[bool]:
+    joins = calls.c.join_digest.is_not(None)
+    return joins & (calls.c[column] >= bindparam(start)) & (calls.c[column] < bindparam(f"{start}_end"))
+
+
+_JOINABLE = select(calls).where(
+    _begins("join_digest", "start")
+    | _begins("sent_join_digest", "sent")
+    | (_begins("join_digest", "sent") & calls.c.sent_join_digest.is_(None))
+)
+
+
+def find_joinable(connection: Connection, start: str, sent: str | None = None) -> list[CallRow]:
+    """Those whose join digest begins with `start`, or as it was sent with `sent`."""
+    sent = sent or start
+    # Digests are hex, so every collation puts `g` after them.
+    return rows_of(connection, _JOINABLE, start=start, start_end=f"{start}g", sent=sent, sent_end=f"{sent}g")
 
 
 def insert(connection: Connection, row: CallRow) -> bool:

@@ -39,7 +39,8 @@ BATCH_CHARS = 1_000_000
 MAX_REBUILT_BYTES = 16 * 2**20
 DATA_REMOVED = "The data of this call was removed when its retention ended."
 _THINNED_TO = "retention_thinned_to"
-_SHORT_LIVED = ("key_digest", "join_digest", "routing", "fingerprint", "plan", "withheld", "selection")
+_DIGESTS = ("key_digest", "join_digest", "sent_join_digest", "fingerprint", "sent_fingerprint")
+_SHORT_LIVED = (*_DIGESTS, "routing", "plan", "withheld", "selection")
 _OUTLAST_DATA = Result.model_fields.keys() - {"headers", "next_page"}
 _UNSETTLED = (*OPEN_STATUSES, Status.OUTCOME_UNKNOWN)
 

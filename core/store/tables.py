@@ -94,8 +94,12 @@ calls = Table(
     Column("routing", LargeBinary),
     Column("announce_end", Boolean),
     Column("selection", LargeBinary),
+    Column("sent_join_digest", String),
+    Column("sent_fingerprint", String),
     partial_index("calls_by_key", "key_digest", where="key_digest IS NOT NULL", unique=True),
     partial_index("calls_by_join", "join_digest", where="join_digest IS NOT NULL", unique=True),
+    # By `join_digest`, since a gateway that knows only that column ends the joining by clearing it.
+    partial_index("calls_by_sent_join", "sent_join_digest", where="join_digest IS NOT NULL", unique=True),
     partial_index("calls_by_session", "session_id", "id", where="session_id IS NOT NULL"),
     partial_index("calls_by_request", "request_id", "id", where="request_id IS NOT NULL"),
     partial_index("calls_by_parent", "parent_id", "id", where="parent_id IS NOT NULL"),
