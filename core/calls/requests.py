@@ -1,12 +1,15 @@
 """A call or a chain, as it is asked for."""
 
+from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, field_validator
+from pydantic_core import from_json
 
 from core.base.model import Asked
 from core.catalog.chains import MAX_STEPS, Step
-from core.catalog.repair import Unquoted, unquoted
+from core.catalog.repair import MAX_UNQUOTED_VALUES, Unquoted, unquoted
+from core.catalog.schemas import has_more_values
 from core.catalog.tools import MAX_BUDGET_MS, Action
 
 # No control characters: labels go into headers, logs and SQL text columns.
@@ -69,3 +72,17 @@ class ChainRequest(RequestContext):
     input: dict[str, Any] | None = Field(default=None, description="What `$from` finds under `input`.")
     output: Any = Field(default=None, description="The result, built with `$from`.")
     budget_ms: int = Field(default=30_000, gt=0, le=MAX_BUDGET_MS, description="For all steps together.")
+
+    @field_validator("steps", mode="before")
+    @classmethod
+    def _little_text(cls, steps: Any) -> Any:
+        """Reading text exactly is slow, so the steps share the limit of one call."""
+        calls = [step for step in steps[:MAX_STEPS] if isinstance(step, dict)] if isinstance(steps, list) else []
+        calls += [step["compensate"] for step in calls if isinstance(step.get("compensate"), dict)]
+        read = []
+        for text in (call["arguments"] for call in calls if isinstance(call.get("arguments"), str)):
+            with suppress(ValueError):
+                read.append(from_json(text.encode()))
+        if has_more_values(read, MAX_UNQUOTED_VALUES + len(read)):
+            raise ValueError(f"arguments as text hold over {MAX_UNQUOTED_VALUES:,} values; send them as objects")
+        return steps

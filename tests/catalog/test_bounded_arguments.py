@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from core.base.errors import InvalidArguments
+from core.calls.requests import ChainRequest
 from core.catalog.repair import unquoted
 from core.catalog.schemas import validate_arguments
 from core.catalog.tools import Tool
@@ -18,6 +19,13 @@ NUMBERS = {"type": "array", "items": {"type": "integer"}}
 @pytest.mark.parametrize(("count", "is_read"), [(9_999, True), (10_000, False)])
 def test_arguments_as_text_are_read_up_to_a_number_of_values(count, is_read):
     assert isinstance(unquoted(json.dumps({"a": [1.5] * count})), dict) is is_read
+
+
+def test_the_steps_of_a_chain_share_the_limit_on_text():
+    call = {"tool": "t", "arguments": json.dumps({"a": [1.5] * 6000})}
+    assert len(ChainRequest(steps=[{"id": "a", **call}]).steps[0].arguments["a"]) == 6000
+    with pytest.raises(ValueError, match="send them as objects"):
+        ChainRequest(steps=[{"id": "a", **call, "compensate": call}])
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
