@@ -34,6 +34,7 @@ class Scheduled:
         request = CallRequest(
             tool=schedule.tool,
             arguments=schedule.arguments,
+            user={"id": schedule.user} if schedule.user else None,
             session_id=f"schedule:{name}",
             channel="schedule",
             wait_ms=0,

@@ -25,6 +25,9 @@ class Schedule(Frozen):
     arguments: dict[str, Any] = Field(default={}, description="Its arguments.")
     caller: str = Field(description="The name of an API key, whose roles, quotas and approvals apply.")
     tenant: str = Field(default=DEFAULT_TENANT, description="That key's tenant.")
+    user: str | None = Field(
+        default=None, min_length=1, max_length=190, description="Whom each run acts for. The key needs `user:assert`."
+    )
     cron: str | None = Field(
         default=None,
         pattern=rf"^(@(hourly|daily|weekly|monthly|yearly)|{_CRON_PART}( +{_CRON_PART}){{4}})$",

@@ -46,6 +46,8 @@ def test_a_read_answers_with_the_result_envelope(reach, backend):
         "replayed": False,
         "truncated": False,
         "warnings": [],
+        "headers": {},
+        "next_page": None,
     }
 
 

@@ -345,11 +345,13 @@ def test_over_mcp_a_write_goes_on_after_a_401_only_if_it_had_not_left(
 
 
 @pytest.mark.slow
-def test_a_schedule_runs_with_the_connection_of_its_key(reach, backend, own):
-    key, wiki = reach.key(own), personal(own, backend)
+@pytest.mark.parametrize("user", [None, "ann"])
+def test_a_schedule_runs_with_the_connection_of_its_key_or_of_the_user_it_names(reach, backend, own, user):
+    key, wiki = reach.key(own, permissions=["user:assert"] if user else []), personal(own, backend)
     serve(reach, wiki)
-    reach.request("PUT", f"/v1/connections/{own}", key=key, json={"secret": "the-timers-token"}).raise_for_status()
-    serve(reach, wiki, schedules=[{"name": own, "tool": "write", "caller": own, "every": "1s"}])
+    secret = {"secret": "the-timers-token", "user": {"id": user}}
+    reach.request("PUT", f"/v1/connections/{own}", key=key, json=secret).raise_for_status()
+    serve(reach, wiki, schedules=[{"name": own, "tool": "write", "caller": own, "user": user, "every": "1s"}])
     try:
         assert eventually(lambda: tokens(backend))[0] == "the-timers-token"
     finally:
