@@ -1,7 +1,7 @@
 """`/mcp`, and the document that tells a client where to get a token for it."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -28,9 +28,14 @@ from core.base.settings import Settings
 
 _LOOPBACK = [f"{host}{port}" for host in ("localhost", "127.0.0.1", "[::1]") for port in ("", ":*")]
 
+# Adds the handlers of a part of MCP beside tools. The server's capabilities follow from its handlers.
+Feature = Callable[[Server[Any]], None]
 
-def mount_mcp(api: FastAPI, settings: Settings, handlers: Handlers, oidc: Oidc | None = None) -> None:
-    endpoint = Endpoint(settings, handlers)
+
+def mount_mcp(
+    api: FastAPI, settings: Settings, handlers: Handlers, oidc: Oidc | None = None, features: Sequence[Feature] = ()
+) -> None:
+    endpoint = Endpoint(settings, handlers, features)
 
     async def metadata(request: Request) -> Response:
         if not settings.oidc_issuer:
@@ -53,7 +58,7 @@ def mount_mcp(api: FastAPI, settings: Settings, handlers: Handlers, oidc: Oidc |
 class Endpoint:
     """Keeps no session, so any replica can answer any request."""
 
-    def __init__(self, settings: Settings, handlers: Handlers) -> None:
+    def __init__(self, settings: Settings, handlers: Handlers, features: Sequence[Feature] = ()) -> None:
         self._server: Server[Any] = Server(
             "agent-reach",
             version=VERSION,
@@ -63,6 +68,8 @@ class Endpoint:
             # Without this, the SDK lists every tool before each call, to find headers that none of them declares.
             get_tool_input_schema=lambda _: None,
         )
+        for register in features:
+            register(self._server)
         # The gateway makes a call's spans itself.
         self._server.middleware.clear()
         self._manager = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
