@@ -3,23 +3,20 @@
 import asyncio
 from collections.abc import Collection
 
-from mcp.shared.inbound import mcp_param_headers
-
 from activities.adapters.base import Adapter, Dispatch, Reply
 from activities.adapters.common.credentials import Credentials
 from activities.adapters.common.logins import login_of
 from activities.adapters.http.adapter import SHARE_BEFORE_SENDING
 from activities.adapters.http.pool import Pools
 from activities.adapters.http.refusals import doubting_refusals
-from activities.adapters.mcp.http import HttpLink
-from activities.adapters.mcp.link import Link
+from activities.adapters.mcp.conversation import converse, follow
 from activities.adapters.mcp.results import reply_with_files
 from activities.adapters.mcp.server import Server
 from activities.adapters.mcp.sessions import Sessions
-from activities.adapters.mcp.stdio import StdioLink
+from activities.adapters.mcp.transports import http_link_to, link_to
 from agent_reach import NeverSent
 from core.base.variables import Variables
-from core.catalog.kinds.mcp import McpOperation, McpOptions
+from core.catalog.kinds.mcp import McpOperation
 from core.catalog.targets import Target
 
 _CONNECTION = {
@@ -59,23 +56,19 @@ class McpAdapter(Adapter):
             offered = server.tools.get(operation.tool)
             if operation.pin and offered is None:
                 raise server.refusal()
-            mirrored = mcp_param_headers(offered.in_headers, arguments) if offered and link.modern else {}
-            meta = {
-                name if name == "traceparent" else f"agent-reach/{name.lower().removeprefix('x-')}": value
-                for name, value in dispatch.headers.items()
-            }
-            result = await link.request(
-                "tools/call",
-                {"name": operation.tool, "arguments": arguments, "_meta": meta},
-                headers=dispatch.headers | mirrored,
-                variables=dispatch.variables,
-                login=login,
-            )
-            return await reply_with_files(result, dispatch)
+            params = {"name": operation.tool, "arguments": arguments}
+            heard = await converse(link, "tools/call", params, dispatch, offered)
+            return heard if isinstance(heard, Reply) else await reply_with_files(heard, dispatch)
+
+    async def poll(self, dispatch: Dispatch, task: str) -> Reply:
+        login = login_of(dispatch)
+        with self.sessions(dispatch.target).use(dispatch.call.subject, login) as server:
+            heard = await follow(await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING, login), task, dispatch)
+            return heard if isinstance(heard, Reply) else await reply_with_files(heard, dispatch)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         if target.user_auth:
-            await HttpLink(target, self._pools, self._credentials).knock()
+            await http_link_to(target, self._pools, self._credentials).knock()
             return
         server = self.server(target)
         await asyncio.wait([server.check()])
@@ -89,7 +82,7 @@ class McpAdapter(Adapter):
     def sessions(self, target: Target) -> Sessions:
         key = server_key(target)
         if key not in self._sessions:
-            self._sessions[key] = Sessions(target, lambda: self._link_to(target))
+            self._sessions[key] = Sessions(target, lambda: link_to(target, self._pools, self._credentials))
         return self._sessions[key]
 
     def let_go(self, keep: Collection[str]) -> list[Sessions]:
@@ -101,8 +94,3 @@ class McpAdapter(Adapter):
         await asyncio.gather(*(sessions.aclose() for sessions in self._sessions.values()))
         await self._pools.aclose()
         await self._credentials.aclose()
-
-    def _link_to(self, target: Target) -> Link:
-        if target.url:
-            return HttpLink(target, self._pools, self._credentials)
-        return StdioLink(McpOptions.model_validate(target.options))

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing, su
 from dataclasses import dataclass
 
 import httpcore
-from mcp.shared.inbound import encode_header_value
+from mcp.shared.inbound import NAME_BEARING_METHODS, encode_header_value
 from pydantic_core import from_json, to_json
 
 from activities.adapters.base import MAX_REPLY_BYTES
@@ -63,7 +63,7 @@ class HttpLink(Link):
     ) -> Message:
         if self.modern:
             headers = {**headers, "Mcp-Method": request["method"]}
-            if name := request["params"].get("name"):
+            if name := request["params"].get(NAME_BEARING_METHODS.get(request["method"])):
                 headers["Mcp-Name"] = encode_header_value(name)
         resumption = Resumption()
         try:

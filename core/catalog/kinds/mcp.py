@@ -19,6 +19,11 @@ class McpOptions(Options):
     command: tuple[str, ...] = Field(default=(), description="A stdio server and its arguments, in place of `url`.")
     env: dict[str, str] = Field(default={}, description="Variables for the command, beside PATH, HOME and a few more.")
     cwd: str | None = Field(default=None, description="The command's folder. By default, the gateway's.")
+    transport: Literal["http", "sse"] = Field(
+        default="http", description="How a `url` is spoken to: streamable HTTP, or the older HTTP+SSE."
+    )
+    sampling: bool = Field(default=False, description="The server may ask the calling client's model for a completion.")
+    roots: bool = Field(default=False, description="The server may ask the calling client for its roots.")
     recheck_s: float = Field(
         default=5, ge=0.1, description="How old the server's list of tools may be when a pin is checked against it."
     )
@@ -50,6 +55,8 @@ class McpOptions(Options):
             HttpOptions().check_target(target)
         elif target.headers or target.oauth2 or target.tls:
             raise ValueError("'headers', 'oauth2' and 'tls' belong to a 'url'; give a command its secrets in 'env'")
+        elif self.transport == "sse":
+            raise ValueError("'transport' belongs to a 'url', not to a 'command'")
         elif target.user_auth:
             raise ValueError("'user_auth' belongs to a 'url': a user's credential is sent in a header")
         elif any("\0" in text for text in (*self.command, *self.env, *self.env.values(), self.cwd or "")):
