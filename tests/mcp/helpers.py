@@ -76,7 +76,7 @@ def processes_naming(marker):
 
 class SdkServer:
     def __init__(self, folder, program="sdk_server.py"):
-        self._program = Path(__file__).with_name(program)
+        self._program = Path(__file__).parent / program
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}/mcp"
         self._log = Path(folder) / "sdk_server.log"

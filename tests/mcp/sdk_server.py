@@ -1,7 +1,4 @@
-"""A server on the official SDK, with sessions and event streams: `python sdk_server.py PORT`.
-
-Its `test_…` tools are those that the conformance suite calls by name.
-"""
+"""A server on the official SDK, with sessions and event streams: `python sdk_server.py PORT`."""
 
 import base64
 import sys

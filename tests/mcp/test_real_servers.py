@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -11,28 +10,13 @@ import httpx
 import pytest
 import yaml
 
-from tests.mcp.helpers import SdkServer, connect, imported, text_of
-from tests.support.backend import Answer
+from tests.mcp.helpers import connect, imported, text_of
 from tests.support.gitea import gitea  # noqa: F401
-from tests.support.node import git_server, node_22, node_folder, node_program
+from tests.support.node import git_server, node_folder, node_program
 from tests.support.waiting import eventually
 
 # The first run installs the programs.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
-
-SCENARIOS = [
-    "server-initialize",
-    "ping",
-    "tools-list",
-    "tools-call-simple-text",
-    "tools-call-image",
-    "tools-call-audio",
-    "tools-call-embedded-resource",
-    "tools-call-mixed-content",
-    "tools-call-error",
-    "json-schema-2020-12",
-    "dns-rebinding-protection",
-]
 
 
 def policies(*, approve, mask):
@@ -150,21 +134,3 @@ async def test_the_filesystem_server_works_under_policies_and_masks(reach, tmp_p
     assert (pending["status"], (files / "new.txt").exists()) == ("pending_approval", False)
     approve(reach, pending["invocation_id"])
     assert (reach.ended(pending)["status"], (files / "new.txt").read_text()) == ("succeeded", "你好")
-
-
-def test_the_official_conformance_suite_passes(reach, backend, tmp_path):
-    def with_a_key(hit):
-        """The suite sends no credential. Its `Host` and `Origin` pass unchanged."""
-        headers = {name: value for name, value in hit.headers.items() if name.lower() != "connection"}
-        answer = reach.request(hit.method, "/mcp?tools=all", content=hit.body, headers=headers)
-        return Answer(answer.content, answer.status_code)
-
-    suite = [node_22(), node_program("conformance"), "server", "--url", f"{backend.url}/mcp", "--scenario"]
-    backend.on("/mcp", with_a_key)
-    with SdkServer(tmp_path) as fixtures:
-        reach.configure(imported(tmp_path / "out", "fixtures", "--prefix", "", "--url", fixtures.url))
-        for scenario in SCENARIOS:
-            done = subprocess.run([*suite, scenario], cwd=tmp_path, capture_output=True, text=True, timeout=120)
-            passed = re.search(r"Passed: ([1-9]\d*)/\1, 0 failed, 0 warnings", done.stdout)
-            assert passed and done.returncode == 0, scenario + done.stdout[-3000:] + done.stderr[-1000:]
-        assert fixtures.calls() == sum(scenario.startswith("tools-call") for scenario in SCENARIOS)

@@ -13,8 +13,9 @@ from app.embedded.programs import cache_folder
 
 NODE_PACKAGES = (
     "@modelcontextprotocol/client@2.6.0",
-    "@modelcontextprotocol/conformance@0.1.16",
+    "@modelcontextprotocol/conformance@0.2.0-alpha.11",
     "@modelcontextprotocol/sdk@1.32.3",
+    "@modelcontextprotocol/server-everything@2026.8.31",
     "@modelcontextprotocol/server-filesystem@2026.8.31",
 )
 OIDC_PROVIDER = "oidc-provider@9.16.1"
