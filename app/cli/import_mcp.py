@@ -75,22 +75,24 @@ def import_mcp(
     prefix = chosen.get("prefix", f"{name}_")
     imported = draft_tools(offered, target=name, prefix=prefix, permissions=chosen.get("permission", []))
     skipped = [f"skipped {tool}: {reason}" for tool, reason in imported.skipped]
-    if not (count := len(imported.tools)):
+    if not (count := len(imported.tools)) and not imported.others:
         raise InvalidConfiguration("\n".join([*skipped, "Nothing was imported: the server offers no usable tools."]))
-    files = {"target": [{"targets": [target], RECORD: chosen}], "tools": imported.tools}
+    target |= imported.target_keys
+    groups = {"tools": imported.tools, "resources": imported.others}
+    files = {"target": [{"targets": [target], RECORD: chosen}], **{key: it for key, it in groups.items() if it}}
     written = write_manifests(out, name, earlier.beside(files), force=force)
 
     reads = [tool["capability"] for tool in imported.tools if tool["idempotency"] == "query_safe"]
     proposal = (
         f"the server calls {len(reads)} of them read-only, so they are `query_safe` and may be retried; check that."
     )
-    notes = [*([proposal] if reads else []), *filter(None, [size_advice(count)]), *said]
+    notes = [*([proposal] if reads else []), *filter(None, [size_advice(count)]), *imported.notes, *said]
     gaps = [
         *unset_variables(target, variables),
         *user_auth_gaps([target]),
         *left_out(imported.skipped, "Have the server correct them, or declare these tools in a file of your own."),
         *in_configuration(name, prefix, out, config, written.files),
-        *gone(earlier.tools, [tool["capability"] for tool in imported.tools]),
+        *gone(earlier.tools, [tool["capability"] for tool in (*imported.tools, *imported.others)]),
     ]
     if as_json:
         print_json(

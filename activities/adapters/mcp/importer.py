@@ -27,6 +27,10 @@ _SIGN_IN = (
 class Imported:
     tools: list[Document] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
+    # The entries for its prompts, resources and completion, and the keys that they need on the target.
+    others: list[Document] = field(default_factory=list)
+    target_keys: Document = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 async def list_tools(entry: Document) -> dict[str, Offered]:
