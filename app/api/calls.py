@@ -5,7 +5,7 @@ from fastapi import APIRouter, Query, Response
 from agent_reach import Result
 from app.api.dependencies import CurrentAdmin, CurrentCaller, CurrentOrigin, TheCalls, WaitMs
 from app.api.responses import STILL_OPEN, answer
-from app.services.calls import Resolution, ResultPage
+from app.services.calls import Input, Resolution, ResultPage
 from core.calls.requests import CallRequest
 
 router = APIRouter(prefix="/v1/calls", tags=["calls"])
@@ -50,6 +50,14 @@ async def read_on(
 ) -> ResultPage:
     """The whole text of a result that was cut, or of a selection, a page at a time."""
     return await calls.page(caller, invocation_id, offset, select=select)
+
+
+@router.post("/{invocation_id}/input", response_model=Result, responses=STILL_OPEN)
+async def answer_call(
+    invocation_id: str, body: Input, caller: CurrentCaller, origin: CurrentOrigin, calls: TheCalls
+) -> Response:
+    """Answer the question of a call that is `input_required`."""
+    return answer(await calls.give_input(caller, invocation_id, body, origin))
 
 
 @router.post("/{invocation_id}/cancel", response_model=Result, responses=STILL_OPEN)

@@ -10,7 +10,7 @@ from core.calls import lifecycle
 from core.calls.cancelling import Cancelling
 from core.calls.progress import Progress
 from core.calls.states import CallStates
-from core.messages.outcome import EXPIRED, out_of_budget
+from core.messages.outcome import EXPIRED, UNANSWERED, out_of_budget
 from core.store import sweep
 from core.store.calls import CallRow
 from core.store.database import Store
@@ -62,7 +62,8 @@ class Sweep:
             else:
                 await self.cancelling.abandon(plan, seen)
             return
-        outcome = EXPIRED if state == lifecycle.PENDING_APPROVAL else out_of_budget(plan.budget_ms)
+        waited_for = {lifecycle.PENDING_APPROVAL: EXPIRED, lifecycle.ASKING: UNANSWERED}
+        outcome = waited_for.get(state) or out_of_budget(plan.budget_ms)
         await self.states.outdate_cache(plan)
         await self.states.change(
             seen.id, lambda connection, row: lifecycle.expire(connection, row, outcome, seen=seen), plan

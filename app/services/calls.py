@@ -1,8 +1,9 @@
-"""Making a call, following it, cancelling it and settling it."""
+"""Making a call, following it, answering it, cancelling it and settling it."""
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pydantic import Field
@@ -18,13 +19,16 @@ from core.base.errors import ConnectionRequired, Forbidden, NotFound
 from core.base.model import Asked, Frozen
 from core.calls import lifecycle
 from core.calls.admission import Admission, Entry, Origin
+from core.calls.answering import Answering, not_asking
 from core.calls.cancelling import Cancelling
-from core.calls.requests import MAX_WAIT_MS, CallRequest, ChainRequest, Comment
+from core.calls.remarks import Remarks
+from core.calls.requests import MAX_WAIT_MS, CallRequest, ChainRequest, Comment, Label, Wait
 from core.calls.states import CallStates
 from core.calls.subscribers import CALL_ENDED, subscribes
 from core.catalog.live import LiveCatalog
 from core.chains.expressions import Query
 from core.messages.outcome import Outcome, account_in
+from core.messages.plan import Plan
 from core.policy.access import subject_for
 from core.policy.masking import mask
 from core.store.actions import record_action
@@ -42,6 +46,15 @@ class Resolution(Asked):
     outcome: Literal["succeeded", "failed"] = Field(description="What a person found at the target.")
     data: Any = Field(default=None, description="The result to give the caller, if it succeeded.")
     comment: Comment = ""
+
+
+class Input(Asked):
+    action: Literal["accept", "decline", "cancel"] = Field(description="What the person did with the question.")
+    content: dict[str, Any] | None = Field(default=None, description="To accept a form, what fits its `schema`.")
+    round: Label | None = Field(
+        default=None, description="The result's `round.id`, so that it meets no later question."
+    )
+    wait_ms: Wait | None = Field(default=None, description="How long to wait for the end. By default, the budget.")
 
 
 class ResultPage(Frozen):
@@ -64,6 +77,10 @@ class Calls:
     def _selecting(self) -> Selecting:
         return Selecting(self.live, self.store)
 
+    @property
+    def _remarks(self) -> Remarks:
+        return Remarks(self.admission.progress)
+
     async def submit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Result:
         query = query_of(request.select) if isinstance(request, CallRequest) else None
         entry = await self.admission.admit(caller, request, origin)
@@ -79,13 +96,12 @@ class Calls:
         """From here on nothing is raised: the call is accepted, and an error would invite a resend."""
         result = entry.row.answer()
         if wait_ms is None:
-            plan = entry.plan or self.states.plan_of(entry.row)
-            wait_ms = min((plan.budget_ms if plan else 0) + _WAIT_PAST_BUDGET_MS, MAX_WAIT_MS)
+            wait_ms = _usual_wait_ms(entry.plan or self.states.plan_of(entry.row))
         wait_ms = max(0, wait_ms - entry.waited_ms)
         # In the background, so that a caller who hangs up does not stop the start.
         starting = self.background.spawn(self.launcher.start(entry.plan)) if entry.plan else None
         if result.status == Status.RUNNING and wait_ms:
-            waiting = asyncio.ensure_future(self.states.wait(result, wait_ms / 1000))
+            waiting = asyncio.ensure_future(self._wait(result, wait_ms, origin))
             try:
                 if starting:
                     await asyncio.wait([starting, waiting], return_when=asyncio.FIRST_COMPLETED)
@@ -99,6 +115,12 @@ class Calls:
             result = await self._leave_open(entry.row, result, select)
         _carry(entry.row, result, origin)
         return result.model_copy(update={"replayed": True}) if entry.replayed else result
+
+    async def _wait(self, known: Result, wait_ms: int, origin: Origin, *, through_approval: bool = False) -> Result:
+        wait = self.states.wait(known, wait_ms / 1000, through_approval=through_approval)
+        if origin.listener is None:
+            return await wait
+        return await self._remarks.during(wait, known.invocation_id, origin.listener, origin.heard)
 
     async def _leave_open(self, row: CallRow, result: Result, select: str | None) -> Result:
         """What a 202 promises is committed before it is sent. If the call has ended meanwhile, that is the answer."""
@@ -133,8 +155,11 @@ class Calls:
     ) -> Result:
         row = await self.readable(caller, call_id)
         query = self._query(caller, row, select)
-        if row.is_open and wait_ms:
-            result = await self.states.wait(row.answer(), wait_ms / 1000, through_approval=True)
+        if not owns(caller, row):
+            # Remarks have their caller's masks only.
+            origin = replace(origin, listener=None)
+        if (row.is_open and wait_ms) or origin.listener:
+            result = await self._wait(row.answer(), wait_ms, origin, through_approval=True)
             row = row.model_copy(update={"result": result})
         if query and row.answer().data is not None:
             result = await self._selecting.result(caller, row, query)
@@ -143,6 +168,44 @@ class Calls:
         if owns(caller, row):
             _carry(row, row.answer(), origin)
         return self.with_link(caller, row, result)
+
+    async def answer(
+        self,
+        caller: Caller,
+        call_id: str,
+        responses: Mapping[str, Mapping[str, Any]],
+        round_id: str | None,
+        wait_ms: int | None,
+        origin: Origin,
+    ) -> Result:
+        """Give MCP's result for questions of the open round, by key, and wait as `submit` does."""
+        row = await self._answerable(caller, call_id)
+        if origin.listener and call_id not in origin.heard:
+            await self._remarks.skip(call_id, origin.heard)
+        asker = await Answering(self.store, self.admission.vault, self.states).answer(
+            row, responses, round_id, caller.id
+        )
+        if asker.wake_pending:
+            self.background.spawn(self.launcher.wake(asker.id))
+        if wait_ms is None:
+            wait_ms = _usual_wait_ms(self.states.plan_of(row))
+        try:
+            return await self.get(caller, call_id, wait_ms, origin)
+        except StoreDown:
+            # The answer is stored, and an error would say that it is not.
+            return Result(invocation_id=row.id, trace_id=row.trace_id, status=Status.RUNNING)
+
+    async def give_input(self, caller: Caller, call_id: str, given: Input, origin: Origin) -> Result:
+        """Answer the one question that the result's `input` shows."""
+        if (asked := (await self._answerable(caller, call_id)).answer().round) is None:
+            raise not_asking()
+        responses = {next(iter(asked["questions"])): {"action": given.action, "content": given.content}}
+        return await self.answer(caller, call_id, responses, given.round or asked["id"], given.wait_ms, origin)
+
+    async def _answerable(self, caller: Caller, call_id: str) -> CallRow:
+        if not owns(caller, row := await self.readable(caller, call_id)):
+            raise Forbidden("Only its caller may answer a call's question.")
+        return row
 
     def with_link(self, reader: Caller, row: CallRow, result: Result) -> Result:
         """A record never holds the link to connect an account. Its owner gets a new one with each reading."""
@@ -214,6 +277,10 @@ class Calls:
         if plan:
             await self.states.outdate_cache(plan)
         return result_for(self.live.current, caller, row)
+
+
+def _usual_wait_ms(plan: Plan | None) -> int:
+    return min((plan.budget_ms if plan else 0) + _WAIT_PAST_BUDGET_MS, MAX_WAIT_MS)
 
 
 def _carry(row: CallRow, result: Result, origin: Origin) -> None:

@@ -30,6 +30,7 @@ from core.calls.named_files import named_files
 from core.calls.planning import Planner, check_size, draft_row
 from core.calls.plans import seal
 from core.calls.progress import Progress
+from core.calls.remarks import Listener
 from core.calls.repairing import as_it_will_run, repair_call, text_warnings
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.calls.route_matching import hints_of
@@ -43,6 +44,7 @@ from core.files.keeping import Files, Owner, hold
 from core.messages.call import Call
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
+from core.messages.questions import PERSON, Ability
 from core.policy.quotas import Quotas
 from core.registry.pins import Pins
 from core.store.approvals import request_approval
@@ -65,6 +67,12 @@ class Origin:
     headers: Mapping[str, str] = field(default_factory=dict)
     # Keyless writes whose results the answer carries. Whoever sends the answer then reports them as delivered.
     carried: list[str] = field(default_factory=list)
+    # What a target may ask of this caller.
+    abilities: frozenset[Ability] = PERSON
+    # Gets what the target says while this request waits: in order, and before the result.
+    listener: Listener | None = None
+    # By call, how far the listener has heard. A further wait with the same origin goes on from there.
+    heard: dict[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -117,6 +125,7 @@ class Admission:
             request_id=request.request_id,
             label=request.caller,
             idempotency_key=origin.idempotency_key,
+            abilities=origin.abilities,
         )
         budget_ms = request.budget_ms
         if task := await find_task(self.store, catalog, call, origin.headers):

@@ -47,7 +47,7 @@ class Cancelling:
 
     async def _cancel_alone(self, call_id: str, by: str, only_waiting: bool) -> CallRow:
         def cancel(connection: Connection, row: CallRow) -> CallRow:
-            under_way = lifecycle.state_of(row) in (lifecycle.RUNNING, lifecycle.SENT)
+            under_way = lifecycle.state_of(row) in (lifecycle.RUNNING, lifecycle.SENT, lifecycle.ANSWERED)
             if not row.is_open or (only_waiting and row.kind == "call" and under_way):
                 return row
             record_action(connection, actor=by, action="call.cancel", subject=row.id, tenant=row.tenant)

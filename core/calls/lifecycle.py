@@ -14,8 +14,10 @@ from agent_reach import ErrorInfo, Next, Result, Status
 from core.base.errors import Conflict, TooLate
 from core.calls.subscribers import CALL_ENDED
 from core.chains.outline import Outline
+from core.messages.exchange import Exchange, Wait
 from core.messages.outcome import AttemptNote, Outcome
 from core.messages.plan import Plan
+from core.messages.questions import Round
 from core.store import calls
 from core.store.calls import REFUSED, CallRow, call_event
 from core.store.events import add_event
@@ -34,6 +36,10 @@ class State(Enum):
     RUNNING = auto()
     # A write holds the claim: it may have taken effect.
     SENT = auto()
+    # Its target has asked a question, and its budget stands still. A write keeps its claim.
+    ASKING = auto()
+    # The answer waits for the one attempt that takes it to the target.
+    ANSWERED = auto()
     UNKNOWN = auto()
     # Ended on a person's word, which the target's own may still replace.
     RESOLVED = auto()
@@ -46,6 +52,10 @@ class Transition(Enum):
     START = auto()
     CLAIM = auto()
     RELEASE = auto()
+    ASK = auto()
+    ANSWER = auto()
+    RESUME = auto()
+    WITHDRAW = auto()
     CANCEL = auto()
     HEAR = auto()
     END = auto()
@@ -55,21 +65,47 @@ class Transition(Enum):
     RESTORE = auto()
 
 
-NEW, PENDING_APPROVAL, QUEUED, RUNNING, SENT, UNKNOWN, RESOLVED, ENDED = State
+NEW, PENDING_APPROVAL, QUEUED, RUNNING, SENT, ASKING, ANSWERED, UNKNOWN, RESOLVED, ENDED = State
 
+# A read simply ends. A write has reached its tool, which may have acted before it asked.
+_AT_A_QUESTION = {ASKING: {ENDED, UNKNOWN}, ANSWERED: {ENDED, UNKNOWN}}
 # From which states each transition may start, and where it may lead. Nothing leads back to RUNNING from an end, and
-# only RELEASE, which needs proof, leads there from SENT: that is why a write is sent once.
+# only RELEASE, which needs proof, leads there from SENT: that is why a write is sent once. A write keeps its claim
+# through a question, so RESUME and WITHDRAW take it back to SENT.
 TRANSITIONS: dict[Transition, dict[State, set[State]]] = {
     Transition.ACCEPT: {NEW: {PENDING_APPROVAL, RUNNING, ENDED}},
     Transition.APPROVE: {PENDING_APPROVAL: {QUEUED}},
     Transition.START: {QUEUED: {RUNNING}},
     Transition.CLAIM: {RUNNING: {SENT}, SENT: {SENT}},
-    Transition.RELEASE: {RUNNING: {RUNNING}, SENT: {RUNNING, SENT}},
-    Transition.CANCEL: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED}},
-    Transition.HEAR: {RUNNING: {ENDED}, SENT: {ENDED}, UNKNOWN: {ENDED}, RESOLVED: {ENDED}},
+    Transition.RELEASE: {RUNNING: {RUNNING, ANSWERED}, SENT: {RUNNING, SENT, ANSWERED}},
+    # From ANSWERED only for a read, which Temporal may run again.
+    Transition.ASK: {RUNNING: {ASKING}, SENT: {ASKING}, ANSWERED: {ASKING}},
+    Transition.ANSWER: {ASKING: {ASKING, ANSWERED}},
+    Transition.RESUME: {ANSWERED: {RUNNING, SENT}},
+    Transition.WITHDRAW: {ASKING: {RUNNING, SENT}, ANSWERED: {RUNNING, SENT}},
+    Transition.CANCEL: {
+        PENDING_APPROVAL: {ENDED},
+        QUEUED: {ENDED},
+        RUNNING: {ENDED},
+        ASKING: {ENDED, UNKNOWN},
+        ANSWERED: {ENDED},
+    },
+    Transition.HEAR: {state: {ENDED} for state in (RUNNING, SENT, ASKING, ANSWERED, UNKNOWN, RESOLVED)},
     # Only a chain goes from RUNNING to UNKNOWN, for the writes of its steps.
-    Transition.END: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED, UNKNOWN}, SENT: {UNKNOWN}},
-    Transition.EXPIRE: {PENDING_APPROVAL: {ENDED}, QUEUED: {ENDED}, RUNNING: {ENDED}, SENT: {UNKNOWN}},
+    Transition.END: {
+        PENDING_APPROVAL: {ENDED},
+        QUEUED: {ENDED},
+        RUNNING: {ENDED, UNKNOWN},
+        SENT: {UNKNOWN},
+        **_AT_A_QUESTION,
+    },
+    Transition.EXPIRE: {
+        PENDING_APPROVAL: {ENDED},
+        QUEUED: {ENDED},
+        RUNNING: {ENDED},
+        SENT: {UNKNOWN},
+        **_AT_A_QUESTION,
+    },
     Transition.EXTEND: {QUEUED: {QUEUED}, RUNNING: {RUNNING}},
     Transition.RESOLVE: {UNKNOWN: {RESOLVED}},
     Transition.RESTORE: {
@@ -77,9 +113,10 @@ TRANSITIONS: dict[Transition, dict[State, set[State]]] = {
         QUEUED: {ENDED, UNKNOWN},
         RUNNING: {ENDED, UNKNOWN},
         SENT: {UNKNOWN},
+        **_AT_A_QUESTION,
     },
 }
-OPEN = (PENDING_APPROVAL, QUEUED, RUNNING, SENT)
+OPEN = (PENDING_APPROVAL, QUEUED, RUNNING, SENT, ASKING, ANSWERED)
 
 
 class IllegalTransition(Exception):
@@ -89,7 +126,11 @@ class IllegalTransition(Exception):
 def state_of(row: CallRow) -> State:
     if row.status == Status.PENDING_APPROVAL:
         return PENDING_APPROVAL
+    if row.status == Status.INPUT_REQUIRED:
+        return ASKING
     if row.status == Status.RUNNING:
+        if row.exchange and row.exchange.answered:
+            return ANSWERED
         # A gateway of format 1 marks an approved call by taking its deadline away.
         return SENT if row.sends else QUEUED if row.queued_at or row.deadline is None else RUNNING
     if row.status == Status.OUTCOME_UNKNOWN:
@@ -175,7 +216,8 @@ def claim_send(connection: Connection, call_id: str, note: AttemptNote, *, repea
         rival = row.sends > 0 and row.target != note.target
     else:
         rival = row.sends > 0 or any(old.outcome != "never_sent" for old in row.attempts)
-    if rival or not allows(Transition.CLAIM, row):
+    # Once it has asked, even a keyed write only goes on with the answer. It never begins again.
+    if rival or has_asked(row) or not allows(Transition.CLAIM, row):
         return False
     _move(connection, row, Transition.CLAIM, sends=row.sends + 1, target=note.target, attempts=row.with_attempt(note))
     return True
@@ -190,7 +232,78 @@ def note_attempt(connection: Connection, call_id: str, note: AttemptNote) -> Cal
     sends = row.sends - (claimed and note.outcome in ("never_sent", "refused"))
     # The target of the claims that stand must not be forgotten for an older attempt's.
     target = row.target if sends else note.target
-    return _move(connection, row, Transition.RELEASE, sends=sends, target=target, attempts=row.with_attempt(note))
+    columns: dict[str, Any] = {"sends": sends, "target": target, "attempts": row.with_attempt(note)}
+    if claimed and note.resumes and note.outcome == "never_sent":
+        columns["exchange"] = exchange_with(row, answered=True)
+    return _move(connection, row, Transition.RELEASE, **columns)
+
+
+# Questions
+
+
+def has_asked(row: CallRow) -> bool:
+    return bool(row.exchange and row.exchange.waits)
+
+
+def exchange_with(row: CallRow, **fields: Any) -> Exchange:
+    return (row.exchange or Exchange()).model_copy(update=fields)
+
+
+def ask(connection: Connection, row: CallRow, asked: Round, sealed: str, note: AttemptNote | None = None) -> CallRow:
+    """With the `note` of a request that has ended. Without one, the attempt holds its request open for the answer."""
+    if not allows(Transition.ASK, row):
+        return row
+    now, before = time.time(), exchange_with(row)
+    exchange = exchange_with(
+        row,
+        round=asked,
+        sealed=sealed,
+        answered=False,
+        left_s=(row.deadline or now) - now,
+        waits=(*before.waits, Wait(began=now)),
+        report=None,
+        holder=None if note else before.holder,
+    )
+    columns = {"attempts": row.with_attempt(note), "target": note.target if note else row.target}
+    return _move(
+        connection,
+        row,
+        Transition.ASK,
+        status=Status.INPUT_REQUIRED,
+        deadline=asked.expires_at,
+        exchange=exchange,
+        **columns,
+    )
+
+
+def answer(connection: Connection, row: CallRow, rest: Round, sealed: str) -> CallRow:
+    """`rest` has the questions that are still open."""
+    if rest.questions:
+        return _move(connection, row, Transition.ANSWER, exchange=exchange_with(row, round=rest, sealed=sealed))
+    return _move(connection, row, Transition.ANSWER, wake_pending=True, **_unpaused(row, sealed=sealed, answered=True))
+
+
+def resume(connection: Connection, row: CallRow, note: AttemptNote | None = None) -> CallRow:
+    """Take the answers, which only one attempt can. With a `note` they go in a new request, with its own claim."""
+    sends = row.sends + bool(note and row.is_write)
+    exchange = exchange_with(row, answered=False)
+    return _move(connection, row, Transition.RESUME, exchange=exchange, sends=sends, attempts=row.with_attempt(note))
+
+
+def withdraw(connection: Connection, row: CallRow) -> CallRow:
+    """Nobody is left to take an answer: the target has dropped its question, or the attempt is gone."""
+    if not allows(Transition.WITHDRAW, row):
+        return row
+    return _move(connection, row, Transition.WITHDRAW, **_unpaused(row, sealed=None, answered=False))
+
+
+def _unpaused(row: CallRow, **fields: Any) -> dict[str, Any]:
+    exchange, now = exchange_with(row, round=None, **fields), time.time()
+    if row.status != Status.INPUT_REQUIRED:
+        return {"exchange": exchange}
+    waits = (*exchange.waits[:-1], Wait(began=exchange.waits[-1].began, ended=now))
+    exchange = exchange.model_copy(update={"waits": waits})
+    return {"status": Status.RUNNING, "deadline": now + exchange.left_s, "exchange": exchange}
 
 
 # Ends
@@ -241,8 +354,10 @@ def end(connection: Connection, row: CallRow, outcome: Outcome, **columns: Any) 
 
 
 def cancel(connection: Connection, row: CallRow, outcome: Outcome) -> CallRow:
-    if not allows(Transition.CANCEL, row):
+    if not allows(Transition.CANCEL, row) or (row.sends and state_of(row) != ASKING):
         raise TooLate("The write has been sent and cannot be recalled. Wait for its result.")
+    if row.sends:
+        return _close(connection, row, Transition.CANCEL, outcome, wake_pending=True)
     # Whoever cancels has the answer, so the same write may be asked for anew.
     return _close(connection, row, Transition.CANCEL, outcome, wake_pending=True, **_NOT_JOINABLE)
 
@@ -326,7 +441,9 @@ def ended(row: CallRow, outcome: Outcome) -> dict[str, Any]:
     timings = dict(row.timings)
     if attempts:
         timings["target"] = round(sum(note.duration_ms or 0 for note in attempts), 1)
+    waits = row.exchange.waits if row.exchange else ()
     return {
+        "exchange": Exchange(waits=waits) if waits else None,
         "status": status,
         "error_code": error.code if error else None,
         "target": attempts[-1].target if attempts else None,

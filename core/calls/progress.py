@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from redis import RedisError
 from redis.asyncio import Redis
 
-from agent_reach import Result
+from agent_reach import Result, Status
 from core.base.errors import Busy, Unavailable
 
 # Announcements through Redis only shorten the wait: the store is asked this often anyway.
@@ -19,7 +19,7 @@ _POLL_HELD_S = 15
 
 class Progress:
     def __init__(self, redis: Redis, channel: str, capacity: int) -> None:
-        self._redis = redis
+        self.redis = redis
         self._channel = channel
         self._capacity = capacity
         # Invocation id to when its place lapses, in case its end is never heard of.
@@ -59,9 +59,18 @@ class Progress:
         """Tell those who wait that a call has ended, or has stopped to wait for a person."""
         accepted_here = result.invocation_id in self._in_flight
         self.wake(result.invocation_id, result)
-        if not accepted_here:
-            with contextlib.suppress(RedisError, OSError):
-                await self._redis.publish(self._channel, result.invocation_id)
+        # The attempt of a cancelled call may be under way in any process.
+        if not accepted_here or result.status == Status.CANCELLED:
+            await self._publish(result.invocation_id)
+
+    async def stir(self, name: str) -> None:
+        """Have all who watch `name`, in any process, look again."""
+        self.wake(name)
+        await self._publish(name)
+
+    async def _publish(self, name: str) -> None:
+        with contextlib.suppress(RedisError, OSError):
+            await self.redis.publish(self._channel, name)
 
     def wake(self, call_id: str, result: Result | None = None) -> None:
         """Free the call's place. Without a result, those who wait for it look in the store."""
@@ -71,7 +80,7 @@ class Progress:
                 watcher.set_result(result)
 
     async def listen(self) -> None:
-        async with self._redis.pubsub() as subscription:
+        async with self.redis.pubsub() as subscription:
             await subscription.subscribe(self._channel)
             while True:
                 if message := await subscription.get_message(ignore_subscribe_messages=True, timeout=1):
@@ -86,7 +95,7 @@ class Progress:
         stale = not self.holds(call_id)
         while not stop(known) and (stale or time.monotonic() < until):
             # Watching begins before looking, or an end between the two would be slept through.
-            with self._watching(call_id) as watcher:
+            with self.watching(call_id) as watcher:
                 if stale:
                     with contextlib.suppress(Unavailable):
                         known = await look()
@@ -101,7 +110,7 @@ class Progress:
         return known
 
     @contextlib.contextmanager
-    def _watching(self, call_id: str) -> Iterator[asyncio.Future[Result | None]]:
+    def watching(self, call_id: str) -> Iterator[asyncio.Future[Result | None]]:
         watcher: asyncio.Future[Result | None] = asyncio.get_running_loop().create_future()
         watchers = self._watchers.setdefault(call_id, set())
         watchers.add(watcher)

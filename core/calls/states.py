@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from agent_reach import Result, Status
 from core.base.errors import NotFound
+from core.base.ids import root_id
 from core.base.vault import Vault
 from core.calls import lifecycle
 from core.calls.plans import Plans
@@ -74,7 +75,9 @@ class CallStates:
             return (await self.row(known.invocation_id)).answer()
 
         def stop(result: Result) -> bool:
-            return result.ended or (result.status == Status.PENDING_APPROVAL and not through_approval)
+            return result.status != Status.RUNNING and not (
+                through_approval and result.status == Status.PENDING_APPROVAL
+            )
 
         return await self._progress.wait(known, seconds, look, stop)
 
@@ -115,6 +118,9 @@ class CallStates:
                 await self.release_slots(plan)
             await self._progress.announce(after.answer())
             self.observe(after)
+        elif after.status != before.status and Status.INPUT_REQUIRED in (before.status, after.status):
+            for waited_on in {call_id, root_id(call_id)}:
+                await self._progress.stir(waited_on)
         if not after.is_open:
             self._plans.forget(call_id)
         return after

@@ -72,6 +72,9 @@ class Tool(Frozen):
         le=MAX_BUDGET_MS,
         description="The limit for the whole call; for `submit_task`, a day by default.",
     )
+    input_timeout_ms: int = Field(
+        default=600_000, gt=0, le=MAX_BUDGET_MS, description="How long a target's question waits for its answer."
+    )
     permissions: tuple[str, ...] = Field(default=(), description="A caller needs all of them.")
     category: str = Field(default="", description="For rules and browsing.")
     tags: tuple[str, ...] = Field(default=(), description="For rules and discovery.")

@@ -19,7 +19,7 @@ _NEUTRAL = ("#f1f5f9", "#475569")
 _COLOURS = {
     "succeeded": ("#ecfdf5", "#047857"),
     "running": ("#eff6ff", "#1d4ed8"),
-    **dict.fromkeys(("pending_approval", "outcome_unknown"), ("#fffbeb", "#b45309")),
+    **dict.fromkeys(("pending_approval", "input_required", "outcome_unknown"), ("#fffbeb", "#b45309")),
     **dict.fromkeys(("failed", "rejected", "expired"), ("#fef2f2", "#b91c1c")),
 }
 _NOT_XML = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")

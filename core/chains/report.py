@@ -14,6 +14,7 @@ from core.store.calls import CallRow
 SKIPPED, WAITING, NOT_RUN = "skipped", "waiting", "not_run"
 # A step with several items takes the first of these that any of them has.
 _GRAVITY = (
+    Status.INPUT_REQUIRED,
     *(Status.PENDING_APPROVAL, Status.RUNNING, Status.OUTCOME_UNKNOWN, Status.FAILED, Status.REJECTED, Status.EXPIRED),
     *(Status.CANCELLED, WAITING, NOT_RUN, Status.SUCCEEDED, SKIPPED),
 )
@@ -34,6 +35,7 @@ class ChainResult(BaseModel):
     status: str
     steps: dict[str, StepResult]
     output: Any = Field(default=None, description="What the chain's `output` gives, once it has succeeded.")
+    input: dict[str, Any] | None = Field(default=None, description="With `input_required`, a step's question.")
     error: ErrorInfo | None = None
     undone: list[str] = Field(description="The steps that were compensated, in that order.")
     not_undone: list[str] = Field(description="In a chain that did not succeed, the writes that stand or may stand.")
@@ -137,7 +139,7 @@ class Run:
         return StepResult(**{**dict(view(row)), "tool": step.tool, "compensation": view(undo) if undo else None})
 
 
-_FROM_THE_CALL = ("trace_id", "status", "error", "needs_human_confirmation", "duration_ms", "warnings")
+_FROM_THE_CALL = ("trace_id", "status", "error", "needs_human_confirmation", "duration_ms", "warnings", "input")
 
 
 def _took_effect(row: CallRow) -> bool:

@@ -22,8 +22,20 @@ class AttemptReport(Message):
     may_retry: bool = False
     # Or neither: the target has taken the work as a task.
     working: bool = False
+    # The attempt goes on outside its activity, or has left a question. `check_attempt` tells what comes of it.
+    waits: bool = False
+    # The question has its answer, which the next attempt carries.
+    answered: bool = False
     # The fault lay with the target, not with the request, so a read may fall back.
     target_failed: bool = False
+
+
+class Standing(Message):
+    """Where a call stands whose attempt `waits`."""
+
+    report: AttemptReport | None = None
+    # When to look again or, with a report, when the budget ends.
+    until: float = 0
 
 
 class EndRequest(Message):

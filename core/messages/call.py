@@ -6,6 +6,7 @@ from core.auth.identity import Subject
 from core.base.ids import span_id
 from core.base.model import Message
 from core.messages.policy import Mask
+from core.messages.questions import PERSON, Ability
 from core.messages.tool import Action
 
 
@@ -60,6 +61,8 @@ class Call(Message):
     preset: tuple[str, ...] = ()
     # By name, the user's connection to each target with `user_auth`. A chain's steps keep to their chain's.
     connections: dict[str, str] = {}
+    # What its caller can be asked for.
+    abilities: frozenset[Ability] = PERSON
 
     def child(self, invocation_id: str, tool: str, masks: tuple[Mask, ...]) -> "Call":
         """A call for the same caller, session and trace."""

@@ -15,7 +15,7 @@ class AttemptNote(Message):
     started_at: float
     duration_ms: float | None = None
     # `sending` stays behind when the worker died before it knew more.
-    outcome: Literal["sending", "working", "succeeded", "never_sent", "refused", "unknown"] = "sending"
+    outcome: Literal["sending", "working", "asked", "succeeded", "never_sent", "refused", "unknown"] = "sending"
     error_code: str | None = None
     # The target's own id for work that goes on.
     task: str | None = None
@@ -24,6 +24,8 @@ class AttemptNote(Message):
     refused_user: bool = False
     # It refused their token, and they have a new one.
     renewed: bool = False
+    # It carries the answers to what an earlier attempt was asked.
+    resumes: bool = False
 
 
 class Outcome(Message):
@@ -68,3 +70,6 @@ def account_in(error: ErrorInfo | None) -> dict[str, Any]:
 
 
 EXPIRED = Outcome.failure("approval_expired", "Nobody approved the call in time.", Next.ASK_HUMAN, Status.EXPIRED)
+UNANSWERED = Outcome.failure(
+    "input_expired", "Nobody answered the target's question in time.", Next.ASK_HUMAN, Status.EXPIRED
+)

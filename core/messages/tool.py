@@ -36,6 +36,7 @@ class PlannedTool(Message):
     timeout_ms: int | None = None
     sla_p95_ms: int | None = None
     budget_ms: int = 30_000
+    input_timeout_ms: int = 600_000
     reply_headers: tuple[str, ...] = ()
     reply_as: str = "auto"
     cache: PlannedCache | None = None

@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Executable, bindparam, select
 from agent_reach import Result, Status
 from agent_reach.results import OPEN_STATUSES
 from core.messages.event import Event
+from core.messages.exchange import Exchange
 from core.messages.outcome import AttemptNote
 from core.store.tables import calls, overflows, upsert
 
@@ -92,8 +93,11 @@ class CallRow(BaseModel):
     announce_end: bool | None = None
     # The sealed `select` of the latest request that was answered while it was open.
     selection: bytes | None = None
-    # Not a column: a call below this chain waits for approval.
+    # Its target's progress and questions. Once it has ended, only the times for which it waited.
+    exchange: Exchange | None = None
+    # Not columns: a call below this chain waits for approval, and the exchange of one that waits for an answer.
     paused: bool = False
+    asked_below: Exchange | None = None
 
     @property
     def is_open(self) -> bool:
@@ -105,12 +109,17 @@ class CallRow(BaseModel):
 
     def answer(self) -> Result:
         """Its result, or where it stands."""
-        return self.result or Result(
+        if self.result:
+            return self.result
+        exchange = self.asked_below or self.exchange
+        status = Status.PENDING_APPROVAL if self.paused else self.status
+        return Result(
             invocation_id=self.id,
             trace_id=self.trace_id,
-            status=Status.PENDING_APPROVAL if self.paused else self.status,
+            status=Status.INPUT_REQUIRED if self.asked_below else status,
             attempts=len(self.attempts),
             duration_ms=self.age_ms,
+            **(exchange.shown() if exchange else {}),
         )
 
     def with_attempt(self, note: AttemptNote | None) -> list[AttemptNote]:
@@ -176,7 +185,7 @@ def insert(connection: Connection, row: CallRow) -> bool:
     dialect = connection.dialect.name
     if dialect not in _INSERTS:
         _INSERTS[dialect] = upsert(connection, calls).on_conflict_do_nothing().returning(calls.c.id)
-    values = {name: value for name, value in row if name != "paused"}
+    values = {name: value for name, value in row if name not in ("paused", "asked_below")}
     return connection.execute(_INSERTS[dialect], values).first() is not None
 
 

@@ -7,8 +7,11 @@ from sqlalchemy import ColumnElement, Connection, and_, select
 
 from agent_reach import Status
 from agent_reach.results import OPEN_STATUSES
+from core.messages.exchange import Exchange
 from core.store.calls import CallRow, rows_of
 from core.store.tables import approvals, calls
+
+FOR_A_PERSON = (Status.PENDING_APPROVAL, Status.INPUT_REQUIRED)
 
 
 def _below(chain_id: str) -> ColumnElement[bool]:
@@ -24,24 +27,35 @@ def open_below(connection: Connection, chain_id: str) -> list[str]:
     return list(connection.scalars(select(calls.c.id).where(_below(chain_id), calls.c.status.in_(OPEN_STATUSES))))
 
 
+def asking_below(connection: Connection, chain_id: str) -> list[CallRow]:
+    query = select(calls).where(_below(chain_id), calls.c.status == Status.INPUT_REQUIRED)
+    return sorted(rows_of(connection, query), key=lambda row: row.exchange.waits[-1].began if row.exchange else 0)
+
+
 def with_pause(connection: Connection, row: CallRow) -> CallRow:
-    """A chain counts as waiting for approval while any call below it does."""
+    """A chain counts as waiting for approval, or for an answer, while any call below it does."""
     if row.kind == "chain" and row.status == Status.RUNNING:
-        waiting = select(calls.c.id).where(_below(row.id), calls.c.status == Status.PENDING_APPROVAL).limit(1)
-        row.paused = connection.scalar(waiting) is not None
+        query = select(calls.c.status).where(_below(row.id), calls.c.status.in_(FOR_A_PERSON)).distinct()
+        waiting = set(connection.scalars(query))
+        row.paused = Status.PENDING_APPROVAL in waiting
+        if Status.INPUT_REQUIRED in waiting:
+            row.asked_below = next((step.exchange for step in asking_below(connection, row.id)), None)
     return row
 
 
 def paused_s(connection: Connection, chain_id: str) -> float:
     """For how long at least one call below the chain has waited for a person."""
-    query = (
-        select(calls.c.accepted_at, calls.c.timings, calls.c.ended_at)
-        .where(_below(chain_id), select(approvals).where(approvals.c.invocation_id == calls.c.id).exists())
-        .order_by(calls.c.accepted_at)
+    gated = select(approvals).where(approvals.c.invocation_id == calls.c.id).exists()
+    query = select(calls.c.accepted_at, calls.c.timings, calls.c.ended_at, gated, calls.c.exchange).where(
+        _below(chain_id), gated | calls.c.exchange.is_not(None)
     )
+    spans, now = [], time.time()
+    for start, timings, ended_at, is_gated, exchange in connection.execute(query):
+        if is_gated:
+            spans.append((start, start + timings["approval"] / 1000 if "approval" in timings else ended_at or now))
+        spans += [(it.began, it.ended or ended_at or now) for it in Exchange.model_validate(exchange or {}).waits]
     total = covered_to = 0.0
-    for start, timings, ended_at in connection.execute(query):
-        end = start + timings["approval"] / 1000 if "approval" in timings else ended_at or time.time()
+    for start, end in sorted(spans):
         total += max(0.0, end - max(start, covered_to))
         covered_to = max(covered_to, end)
     return total

@@ -8,6 +8,7 @@ from agent_reach import Status
 from agent_reach.results import OPEN_STATUSES
 from core.base.ids import root_id
 from core.store.calls import CallRow, rows_of
+from core.store.chains import FOR_A_PERSON
 from core.store.tables import calls
 
 # Whoever accepted a call gets this long to start its workflow.
@@ -32,7 +33,7 @@ def not_running(connection: Connection, call_ids: list[str]) -> list[str]:
     """Those that have ended, and the chains among them in which a step, at any depth, waits for a person."""
     if not call_ids:
         return []
-    waiting = select(calls.c.id).where(calls.c.status == Status.PENDING_APPROVAL, calls.c.parent_id.is_not(None))
+    waiting = select(calls.c.id).where(calls.c.status.in_(FOR_A_PERSON), calls.c.parent_id.is_not(None))
     found = {root_id(step_id) for step_id in connection.scalars(waiting)}.intersection(call_ids)
     for start in range(0, len(call_ids), _BATCH):
         ended = calls.c.id.in_(call_ids[start : start + _BATCH]), calls.c.status != Status.RUNNING

@@ -94,6 +94,7 @@ calls = Table(
     Column("routing", LargeBinary),
     Column("announce_end", Boolean),
     Column("selection", LargeBinary),
+    Column("exchange", Json),
     Column("sent_join_digest", String),
     Column("sent_fingerprint", String),
     partial_index("calls_by_key", "key_digest", where="key_digest IS NOT NULL", unique=True),

@@ -25,6 +25,7 @@ class ChainResult(Answer):
     status: str
     steps: dict[str, StepResult] = Field(default_factory=dict)
     output: Any = None
+    input: dict[str, Any] | None = None
     error: ErrorInfo | None = None
     undone: list[str] = Field(default_factory=list)
     not_undone: list[str] = Field(default_factory=list)

@@ -14,13 +14,14 @@ class Status(StrEnum):
     FAILED = "failed"
     RUNNING = "running"
     PENDING_APPROVAL = "pending_approval"
+    INPUT_REQUIRED = "input_required"
     REJECTED = "rejected"
     EXPIRED = "expired"
     CANCELLED = "cancelled"
     OUTCOME_UNKNOWN = "outcome_unknown"
 
 
-OPEN_STATUSES = (Status.RUNNING, Status.PENDING_APPROVAL)
+OPEN_STATUSES = (Status.RUNNING, Status.PENDING_APPROVAL, Status.INPUT_REQUIRED)
 
 
 class Next(StrEnum):
@@ -66,6 +67,21 @@ class Result(BaseModel):
     next_page: dict[str, Any] | None = Field(
         default=None, description="All the arguments with which the same tool gives the next page."
     )
+
+    @property
+    def progress(self) -> dict[str, Any] | None:
+        """While it is open, what its target last reported: `{progress, total?, message?}`."""
+        return (self.model_extra or {}).get("progress")
+
+    @property
+    def input(self) -> dict[str, Any] | None:
+        """With `input_required`, the question: `{message, schema}` or `{message, url}`."""
+        return (self.model_extra or {}).get("input")
+
+    @property
+    def round(self) -> dict[str, Any] | None:
+        """With `input_required`, all that is unanswered, in MCP's shapes: `{id, questions, expires_at}`."""
+        return (self.model_extra or {}).get("round")
 
     @property
     def stored_files(self) -> list[File]:
