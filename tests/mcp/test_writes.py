@@ -77,7 +77,7 @@ def test_a_write_that_runs_and_then_fails_is_unknown_and_says_why(reach, checkou
 def test_a_write_that_runs_and_then_asks_a_question_is_unknown(reach, checkout):
     result = reach.call("write", {"confirm": True})
     assert (checkout.effects, *told(result)) == (1, *IN_DOUBT)
-    assert "answers no requests" in result["error"]["detail"]["message"]
+    assert "cannot be asked" in result["error"]["detail"]["message"]
 
 
 @pytest.mark.parametrize("ending", [{"is_error": True}, {"code": -32602}, {"after": 400}], ids=str)

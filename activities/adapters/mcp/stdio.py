@@ -13,7 +13,8 @@ from pydantic_core import from_json, to_json
 
 from activities.adapters.base import MAX_REPLY_BYTES
 from activities.adapters.mcp.link import Link, Message, cancellation, too_large
-from agent_reach import AdapterFault, NeverSent, OutcomeUnknown
+from activities.adapters.mcp.replies import Replies
+from agent_reach import AdapterFault, NeverSent
 from core.base.variables import Variables
 from core.catalog.kinds.mcp import McpOptions
 from core.connections.login import Login
@@ -35,13 +36,13 @@ shift; exec "$@"
 
 class StdioLink(Link):
     def __init__(self, options: McpOptions) -> None:
-        super().__init__()
+        super().__init__(options)
         self._options = options
         self._variables = Variables()
         self._process: asyncio.subprocess.Process | None = None
         self._lifeline: int | None = None
         self._readers: list[asyncio.Task[None]] = []
-        self._waiting: dict[int, asyncio.Future[Message | AdapterFault]] = {}
+        self._replies = Replies()
         self._tail = b""
 
     async def open(self) -> None:
@@ -80,16 +81,13 @@ class StdioLink(Link):
         variables.secrets |= self._variables.secrets
         if not self._write(request):
             raise NeverSent("The server has exited.")
-        reply: asyncio.Future[Message | AdapterFault] = asyncio.get_running_loop().create_future()
-        self._waiting[request["id"]] = reply
         try:
-            heard = await reply
+            with self._replies.expecting(request) as reply:
+                heard = await reply
         except asyncio.CancelledError:
-            if request["method"] == "tools/call":
+            if self.is_awaited(request):
                 self._write(cancellation(request))
             raise
-        finally:
-            del self._waiting[request["id"]]
         if isinstance(heard, AdapterFault):
             raise heard
         return heard
@@ -97,10 +95,16 @@ class StdioLink(Link):
     async def tell(self, message: Message) -> None:
         self._write(message)
 
+    def tell_soon(self, message: Message) -> None:
+        self._write(message)
+
+    async def shared_stream(self) -> asyncio.Task[None]:
+        return self._readers[0]
+
     async def aclose(self) -> None:
-        self.broken = True
         process, self._process = self._process, None
         try:
+            await super().aclose()
             if process and process.stdin:
                 process.stdin.close()
                 for number in (signal.SIGTERM, signal.SIGKILL):
@@ -142,8 +146,7 @@ class StdioLink(Link):
                         overlong = True
         finally:
             self.broken = True
-            for request_id in self._waiting:
-                self._settle(request_id, OutcomeUnknown("The server exited before it answered."))
+            self._replies.lose_all("The server exited before it answered.")
 
     def _take(self, line: bytes) -> None:
         try:
@@ -153,17 +156,15 @@ class StdioLink(Link):
         if not isinstance(message, dict):
             return
         if "method" not in message:
-            self._settle(message.get("id"), message)
+            self._replies.settle(message.get("id"), message)
+        elif (ended := self.ended_listen(message)) is not None:
+            self._replies.settle(ended, {"result": {}})
         elif answer := self.hear(message):
             self._write(answer)
 
     def _take_overlong(self, edges: bytes) -> None:
         if found := _ID_FIRST.match(edges) or _ID_LAST.search(edges[-_EDGE_BYTES:]):
-            self._settle(int(found[1]), too_large())
-
-    def _settle(self, request_id: object, heard: Message | AdapterFault) -> None:
-        if isinstance(request_id, int) and (reply := self._waiting.get(request_id)) and not reply.done():
-            reply.set_result(heard)
+            self._replies.settle(int(found[1]), too_large())
 
     async def _keep_tail(self, errors: asyncio.StreamReader) -> None:
         while chunk := await errors.read(1 << 16):

@@ -4,6 +4,7 @@ from activities.adapters.common.credentials import Credentials
 from activities.adapters.http.pool import Pools
 from activities.adapters.mcp.http import HttpLink
 from activities.adapters.mcp.link import Link
+from activities.adapters.mcp.sse import SseLink
 from activities.adapters.mcp.stdio import StdioLink
 from core.catalog.kinds.mcp import McpOptions
 from core.catalog.targets import Target
@@ -16,4 +17,5 @@ def link_to(target: Target, pools: Pools, credentials: Credentials) -> Link:
 
 
 def http_link_to(target: Target, pools: Pools, credentials: Credentials) -> HttpLink:
-    return HttpLink(target, pools, credentials)
+    kind = SseLink if target.options.get("transport") == "sse" else HttpLink
+    return kind(target, pools, credentials)
