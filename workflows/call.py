@@ -1,5 +1,7 @@
 """One call: wait for approval, attempt within the budget, fall back, record."""
 
+import itertools
+from collections.abc import Iterator
 from datetime import timedelta
 
 from temporalio import workflow
@@ -7,7 +9,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlreadyStartedError
 
 from agent_reach import Next, Status
-from core.messages.activities import Admitted, AttemptReport, AttemptRequest, EndRequest
+from core.messages.activities import Admitted, AttemptReport, AttemptRequest, EndRequest, Standing
 from core.messages.outcome import Outcome, out_of_budget
 from core.messages.plan import FALLBACK_SHARE, PlanSummary
 from workflows.approval import Wakeable
@@ -17,6 +19,8 @@ PAUSES_S = (0.2, 0.8, 2.0)
 JITTER = 0.2
 # The last keeps the history of a task that takes days far below Temporal's 51,200 events.
 FIRST_POLL_S, LONGEST_POLL_PAUSE_S, MOST_POLLS = 0.25, 30.0, 2000
+# A call that waits is checked after at least this share of its age, which bounds its history likewise.
+_CHECK_SHARE = 0.01
 LONGEST_LOCAL_ATTEMPT_MS = 30_000
 # For what an attempt does around the sending; masking a large reply takes seconds. A write's is short, as it is
 # also how long a killed worker goes unnoticed, and a write that overruns it still settles its own outcome.
@@ -26,15 +30,19 @@ _LOST = Outcome.failure("worker_lost", "The worker stopped during the attempt.",
 
 @workflow.defn(name="call")
 class CallWorkflow(Wakeable):
+    # When the budget ends. It moves by as long as each question was open.
+    _deadline = 0.0
+
     @workflow.run
     async def run(self, plan: PlanSummary) -> Status:
         gate = await self.pass_gate(plan)
         if gate.status != Status.RUNNING:
             return gate.status
         kept_s = plan.budget_ms / 1000 * FALLBACK_SHARE if plan.has_fallback and not plan.is_fallback else 0
-        report = await _attempts(plan, gate.until - kept_s)
+        self._deadline = gate.until
+        report = await self._attempts(plan, kept_s)
         if report.working:
-            report = await self._follow_task(plan, gate.until)
+            report = await self._follow_task(plan)
         if report.recorded:
             return report.recorded
         end = EndRequest(call_id=plan.id, outcome=report.outcome or _LOST, fall_back=report.target_failed)
@@ -44,15 +52,60 @@ class CallWorkflow(Wakeable):
             end = end.model_copy(update={"fallback_id": fallback.invocation_id})
         return await bookkeeping("conclude", end, Status)
 
-    async def _follow_task(self, plan: PlanSummary, deadline: float) -> AttemptReport:
+    async def _attempts(self, plan: PlanSummary, kept_s: float) -> AttemptReport:
+        last, numbers = AttemptReport(), itertools.count(1)
+        for pause_s in (*PAUSES_S, None):
+            report = await self._through_questions(plan, numbers, kept_s)
+            if not (report.outcome or report.recorded or report.working):
+                return last
+            if not report.may_retry or pause_s is None:
+                return report
+            last, error = report, report.outcome.error if report.outcome else None
+            asked_s = (error.retry_after_ms or 0) / 1000 if error else 0
+            left_s = self._deadline - kept_s - workflow.time()
+            if asked_s and asked_s >= left_s:
+                return report
+            pause_s = max(asked_s, pause_s * workflow.random().uniform(1 - JITTER, 1 + JITTER))
+            if pause_s >= left_s:
+                timed_out = error is not None and error.code == "budget_exceeded"
+                return (
+                    report if timed_out else report.model_copy(update={"outcome": out_of_budget(plan.budget_ms, error)})
+                )
+            await workflow.sleep(pause_s)
+        return last
+
+    async def _through_questions(self, plan: PlanSummary, numbers: Iterator[int], kept_s: float) -> AttemptReport:
+        """One try. Going on with an answer is a further attempt, but no retry."""
+        while True:
+            report = await _attempt(AttemptRequest(plan=plan, number=next(numbers), deadline=self._deadline - kept_s))
+            if report.waits:
+                report = await self._wait(plan)
+            if not report.answered:
+                return report
+
+    async def _wait(self, plan: PlanSummary) -> AttemptReport:
+        while True:
+            # Cleared before the row is read, or an answer given in between would be slept through.
+            self.woken = False
+            standing = await bookkeeping("check_attempt", plan.id, Standing)
+            if standing.report:
+                self._deadline = standing.until
+                return standing.report
+            age_s = workflow.time() - workflow.info().start_time.timestamp()
+            await self.doze(max(standing.until - workflow.time(), age_s * _CHECK_SHARE))
+
+    async def _follow_task(self, plan: PlanSummary) -> AttemptReport:
         """Ask ever less often. A callback wakes it sooner."""
         pause_s, longest_s = FIRST_POLL_S, max(LONGEST_POLL_PAUSE_S, plan.budget_ms / 1000 / MOST_POLLS)
-        while (left_s := deadline - workflow.time()) > 0:
+        while (left_s := self._deadline - workflow.time()) > 0:
             await self.doze(min(pause_s, left_s))
             self.woken = False
-            if (status := await bookkeeping("poll_task", plan.id, Status)) != Status.RUNNING:
-                return AttemptReport(recorded=status)
+            status = await bookkeeping("poll_task", plan.id, Status)
             pause_s = min(pause_s * 1.5, longest_s)
+            if status == Status.INPUT_REQUIRED:
+                status, pause_s = (await self._wait(plan)).recorded or Status.RUNNING, FIRST_POLL_S
+            if status != Status.RUNNING:
+                return AttemptReport(recorded=status)
         return AttemptReport(outcome=out_of_budget(plan.budget_ms), target_failed=True)
 
 
@@ -73,27 +126,6 @@ async def run_child(admitted: Admitted) -> Status | None:
     except (ChildWorkflowError, WorkflowAlreadyStartedError):
         return None
     return status
-
-
-async def _attempts(plan: PlanSummary, deadline: float) -> AttemptReport:
-    last = AttemptReport()
-    for number, pause_s in enumerate((*PAUSES_S, None), start=1):
-        report = await _attempt(AttemptRequest(plan=plan, number=number, deadline=deadline))
-        if not (report.outcome or report.recorded or report.working):
-            return last
-        if not report.may_retry or pause_s is None:
-            return report
-        last, error = report, report.outcome.error if report.outcome else None
-        asked_s = (error.retry_after_ms or 0) / 1000 if error else 0
-        left_s = deadline - workflow.time()
-        if asked_s and asked_s >= left_s:
-            return report
-        pause_s = max(asked_s, pause_s * workflow.random().uniform(1 - JITTER, 1 + JITTER))
-        if pause_s >= left_s:
-            timed_out = error is not None and error.code == "budget_exceeded"
-            return report if timed_out else report.model_copy(update={"outcome": out_of_budget(plan.budget_ms, error)})
-        await workflow.sleep(pause_s)
-    return last
 
 
 async def _attempt(request: AttemptRequest) -> AttemptReport:

@@ -98,6 +98,9 @@ class Adapter:
         """Ask about a task that `send` left running. Of the faults, only `task_failed` and `task_rejected` end it."""
         raise NotImplementedError
 
+    async def cancel(self, dispatch: Dispatch, task: str) -> None:
+        """Tell the target that nobody waits for a task any more, where the protocol has a way."""
+
     async def probe(self, target: Target, variables: Variables) -> None:
         """Check the target's health with its real credentials, changing nothing."""
         raise NotImplementedError

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import structlog
@@ -14,6 +14,8 @@ from activities.adapters.base import Adapter, Dispatch, Reply
 from activities.adapters.pool import Adapters
 from activities.calls.dispatch import Dispatcher, hear
 from activities.calls.logins import Logins, NoLogin, refuses_login, refuses_user
+from activities.calls.talk import Interrupted, Talk
+from activities.calls.waits import Hold, Waits
 from activities.results.outcomes import OutcomeBuilder, error_of, outcome_of
 from activities.targets.blame import Stalls, is_our_fault
 from activities.targets.selection import Choice, NoTarget, RetriesSpent, Targets
@@ -40,6 +42,7 @@ _MAX_KEPT_BYTES = 1024 * 1024
 # Of the time that a workflow gives a write's attempt beyond its timeout, this much may go to a user's provider.
 _SPARE_S = 2
 _SENT_BEFORE = Outcome.failure("worker_lost", "The worker stopped while it was sending the call.", Next.ASK_HUMAN)
+_WAITS = AttemptReport(waits=True)
 
 
 @dataclass(frozen=True)
@@ -54,20 +57,44 @@ class Attempts:
     stalls: Stalls
     background: Background
     logins: Logins
-    _under_way: dict[tuple[str, int], asyncio.Task[AttemptReport]] = field(default_factory=dict, init=False)
+    waits: Waits
+    _under_way: dict[tuple[str, int], Hold] = field(default_factory=dict, init=False)
 
     @activity.defn(name="attempt")
     async def attempt(self, request: AttemptRequest) -> AttemptReport:
         """Temporal asks again for a read whose workflow task timed out, even while the first is still at the target."""
         key = (request.plan.id, request.number)
         if key not in self._under_way:
-            self._under_way[key] = self.background.spawn(self._report(request))
-            self._under_way[key].add_done_callback(lambda _: self._under_way.pop(key))
-        return await asyncio.shield(self._under_way[key])
+            hold = self._under_way[key] = Hold()
+            self.background.spawn(self._run(request, hold)).add_done_callback(lambda _: self._under_way.pop(key))
+        return await asyncio.shield(self._under_way[key].told)
 
-    async def _report(self, request: AttemptRequest) -> AttemptReport:
+    async def drain(self, seconds: float) -> None:
+        """Temporal's worker waits for attempts in their activities. This waits for those that work on outside."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while any(hold.detached and not hold.asking for hold in self._under_way.values()):  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+
+    async def _run(self, request: AttemptRequest, hold: Hold) -> None:
         try:
-            return await self._attempt(request)
+            report = await self._report(request, hold)
+            if hold.detached:
+                await _keep_trying(request.plan.id, lambda: self.waits.hand_over(request.plan.id, hold, report))
+            else:
+                hold.told.set_result(report)
+        except Exception as error:
+            if hold.detached:
+                raise
+            hold.told.set_exception(error)
+        finally:
+            hold.told.cancel()
+
+    async def _report(self, request: AttemptRequest, hold: Hold) -> AttemptReport:
+        try:
+            return await self._attempt(request, hold)
+        except Interrupted:
+            return _WAITS
         except (StoreDown, SwitchedOff) as refusal:
             outcome = Outcome(status=Status.FAILED, error=refusal.info())
             return AttemptReport(outcome=outcome, may_retry=isinstance(refusal, StoreDown))
@@ -79,24 +106,29 @@ class Attempts:
         except RetriesSpent:
             return AttemptReport()
 
-    async def _attempt(self, request: AttemptRequest) -> AttemptReport:
+    async def _attempt(self, request: AttemptRequest, hold: Hold) -> AttemptReport:
         plan = await self.states.plan(request.plan.id)
         # A write meets its row in the claim. A read claims nothing, so it looks here.
         if plan is None or plan.tool.is_read:
             status = await self.states.status(request.plan.id)
+            if status == Status.INPUT_REQUIRED:
+                return _WAITS
             if plan is None or status != Status.RUNNING:
                 return AttemptReport(recorded=status)
         earlier: Sequence[AttemptNote] = ()
-        pinned = None
+        pinned, resumes = None, False
         if request.number > 1:
             row = await self.states.row(plan.id)
             if not row.is_open:
                 return AttemptReport(recorded=Status(row.status))
             if row.attempts and row.attempts[-1].outcome == "working":
                 return AttemptReport(working=True)
-            if row.sends and plan.tool.idempotency == "none":
+            if row.exchange and (row.exchange.round or row.exchange.holder):
+                return _WAITS
+            resumes = lifecycle.state_of(row) == lifecycle.ANSWERED
+            if row.sends and not resumes and (plan.tool.idempotency == "none" or lifecycle.has_asked(row)):
                 return AttemptReport(outcome=_SENT_BEFORE)
-            earlier, pinned = row.attempts, row.target if row.sends else None
+            earlier, pinned = row.attempts, row.target if row.sends or resumes else None
         self.switches.check(plan.call.subject.caller, plan.tool.name)
         if _seconds_left(plan, request) <= 0:
             return AttemptReport(outcome=out_of_budget(plan.budget_ms), target_failed=True)
@@ -108,10 +140,19 @@ class Attempts:
             tried={note.target for note in earlier},
             pinned=pinned,
             among=logins,
-            for_user=bool(earlier) and earlier[-1].refused_user,
+            for_user=bool(earlier) and (earlier[-1].refused_user or earlier[-1].outcome == "asked"),
+        )
+        note = AttemptNote(
+            number=request.number,
+            target=choice.leg.target.name,
+            reason="it asked the question" if resumes else choice.reason,
+            started_at=time.time(),
+            resumes=resumes,
         )
         try:
-            return await self._use(plan, request, choice, logins[choice.leg.target.name] if logins else None, earlier)
+            return await self._use(
+                plan, request, choice, logins[note.target] if logins else None, (*earlier, note), hold
+            )
         finally:
             self.targets.give_back(choice)
 
@@ -126,19 +167,34 @@ class Attempts:
         return logins
 
     async def _use(
-        self, plan: Plan, request: AttemptRequest, choice: Choice, login: Login | None, earlier: Sequence[AttemptNote]
+        self,
+        plan: Plan,
+        request: AttemptRequest,
+        choice: Choice,
+        login: Login | None,
+        notes: Sequence[AttemptNote],
+        hold: Hold,
     ) -> AttemptReport:
-        target = choice.leg.target
+        target, (*earlier, note) = choice.leg.target, notes
         try:
             adapter = self.adapters.python if plan.route.python else await self.adapters.of(target.type)
         except NeverSent as missing:
             raise NoTarget(missing.message) from None
-        note = AttemptNote(number=request.number, target=target.name, reason=choice.reason, started_at=time.time())
-        if not plan.tool.is_read and not await self._claim(plan, note):
+        answers = None
+        if note.resumes:
+            if (answers := await self.waits.take_answers(plan, note)) is None:
+                return _WAITS
+        elif not plan.tool.is_read and not await self._claim(plan, note):
             return AttemptReport(outcome=_SENT_BEFORE)
 
         dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request), login)
-        heard = await self._send(plan, adapter, dispatch, note)
+        talk = Talk(self.waits, plan, dispatch.variables.secrets, hold)
+        dispatch = replace(dispatch, channel=talk, answers=answers)
+        heard = await self._send(talk, adapter, dispatch, note, request.deadline)
+        await talk.close(goes_on=isinstance(heard, Reply) and (heard.task is not None or heard.asks is not None))
+        if asked := talk.asked or note.resumes:
+            # What depends on one caller's answer is not for the next.
+            plan = plan.model_copy(update={"cache": None})
         if login and isinstance(heard, Reply):
             self.logins.accepted(login)
         if login and refuses_user(heard):
@@ -152,6 +208,13 @@ class Attempts:
             working = _working(note, heard.task)
             await self.store.write(lambda connection: lifecycle.note_attempt(connection, plan.id, working))
             return AttemptReport(working=True)
+        if isinstance(heard, Reply) and heard.asks is not None:
+            try:
+                putting = await self.waits.putting(plan, heard.asks, talk.secrets, _asked(note))
+                await _keep_trying(plan.id, lambda: self.states.change(plan.id, putting, plan))
+                return _WAITS
+            except AdapterFault as fault:
+                heard = fault
         outcome = await self.outcomes.of(plan, dispatch, heard, note, self.targets.tool_of(plan))
         if isinstance(heard, Reply):
             return await self._record(plan, outcome)
@@ -161,14 +224,16 @@ class Attempts:
         if note.refused_user and refuses_login(heard):
             outcome, may_pass = await self._renew(dispatch, outcome, note, earlier)
             target_failed = False
-        if plan.tool.idempotency == "none" and outcome_of(heard) == "refused":
+        # A refusal of the answer says nothing of what the tool did before it asked.
+        if plan.tool.idempotency == "none" and outcome_of(heard) == "refused" and not note.resumes:
             return await self._record(plan, outcome)
         # If this is lost, the claim stands and the call ends `outcome_unknown`, which errs on the safe side.
         with contextlib.suppress(StoreDown):
             await self.store.write(
                 lambda connection: lifecycle.note_attempt(connection, plan.id, outcome.attempt or note)
             )
-        repeatable = plan.tool.idempotency != "none" or outcome_of(heard) == "never_sent"
+        keyed = plan.tool.idempotency == "idempotency_key" and not asked
+        repeatable = plan.tool.is_read or keyed or outcome_of(heard) == "never_sent"
         return AttemptReport(outcome=outcome, may_retry=may_pass and repeatable, target_failed=target_failed)
 
     async def _renew(
@@ -192,23 +257,28 @@ class Attempts:
             lambda connection: lifecycle.claim_send(connection, plan.id, note, repeatable=repeatable)
         )
 
-    async def _send(self, plan: Plan, adapter: Adapter, dispatch: Dispatch, note: AttemptNote) -> Reply | AdapterFault:
+    async def _send(
+        self, talk: Talk, adapter: Adapter, dispatch: Dispatch, note: AttemptNote, deadline: float
+    ) -> Reply | AdapterFault:
+        plan = talk.plan
         over_budget = f"The call's budget of {plan.budget_ms} ms ran out."
         if dispatch.timeout_s <= 0:
             return NeverSent(over_budget, code="budget_exceeded", transient=False)
         sending = self.background.spawn(hear(adapter.send(dispatch), dispatch))
         listening_on = False
         try:
-            await asyncio.wait([sending], timeout=dispatch.timeout_s)
+            await talk.follow(sending, dispatch.timeout_s, deadline)
             if sending.done():
                 heard: Reply | AdapterFault = sending.result()
                 return heard
             if listening_on := adapter.hears_late_replies and plan.tool.idempotency == "none":
                 self.background.spawn(self._settle_late(plan, dispatch, sending, note))
+        except AdapterFault as fault:
+            return fault
         finally:
             if not listening_on:
                 sending.cancel()
-        if dispatch.timeout_s < plan.tool.attempt_timeout_ms / 1000:
+        if talk.reported or dispatch.timeout_s < plan.tool.attempt_timeout_ms / 1000:
             return OutcomeUnknown(over_budget, code="budget_exceeded")
         return OutcomeUnknown(
             f"The target did not answer in {plan.tool.attempt_timeout_ms} ms.", code="request_timeout"
@@ -231,22 +301,22 @@ class Attempts:
             return
         if isinstance(heard, Reply) and heard.task is not None:
             noting = partial(lifecycle.note_late_task, note=_working(note, heard.task))
-            await _keep_trying(plan, lambda: self.states.change(plan.id, noting))
+            await _keep_trying(plan.id, lambda: self.states.change(plan.id, noting))
         elif outcome_of(heard) != "unknown":
             outcome = await self.outcomes.of(plan, dispatch, heard, note)
             late = outcome.model_copy(
                 update={"warnings": (*outcome.warnings, "The target answered after the timeout.")}
             )
-            await _keep_trying(plan, lambda: self.states.finish(plan, late, heard_from_target=True))
+            await _keep_trying(plan.id, lambda: self.states.finish(plan, late, heard_from_target=True))
 
 
-async def _keep_trying(plan: Plan, store: Callable[[], Awaitable[object]]) -> None:
+async def _keep_trying(call_id: str, store: Callable[[], Awaitable[object]]) -> None:
     for _ in range(_KEEP_LATE_REPLY_S):
         with contextlib.suppress(StoreDown):
             await store()
             return
         await asyncio.sleep(1)
-    log.error("a late reply could not be stored", invocation_id=plan.id)
+    log.error("a reply could not be stored", invocation_id=call_id)
 
 
 def _amended(failure: Outcome, **fields: object) -> Outcome:
@@ -256,6 +326,10 @@ def _amended(failure: Outcome, **fields: object) -> Outcome:
 
 def _working(note: AttemptNote, task: str) -> AttemptNote:
     return note.model_copy(update={"outcome": "working", "task": task[:1000]})
+
+
+def _asked(note: AttemptNote) -> AttemptNote:
+    return note.model_copy(update={"outcome": "asked", "duration_ms": round((time.time() - note.started_at) * 1000, 1)})
 
 
 def _seconds_left(plan: Plan, request: AttemptRequest) -> float:

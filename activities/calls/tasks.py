@@ -14,6 +14,8 @@ from activities.adapters.base import Dispatch, Reply
 from activities.adapters.pool import Adapters
 from activities.calls.dispatch import Dispatcher, hear
 from activities.calls.logins import Logins, NoLogin, refuses_login
+from activities.calls.talk import Talk
+from activities.calls.waits import Waits
 from activities.results.outcomes import OutcomeBuilder
 from agent_reach import AdapterFault, Next, OutcomeUnknown, Refused, Status
 from core.base.errors import Conflict, InvalidRequest, Unauthenticated
@@ -40,13 +42,17 @@ class Tasks:
     dispatcher: Dispatcher
     outcomes: OutcomeBuilder
     logins: Logins
+    waits: Waits
 
     @activity.defn(name="poll_task")
     async def poll_task(self, call_id: str) -> Status:
         """A question that fails says nothing about the task, so it is asked again."""
         row = await self.states.row(call_id)
-        if (plan := self.states.plan_to_run(row)) is None:
+        if (plan := self.states.plan_to_run(row)) is None or row.status == Status.INPUT_REQUIRED:
             return Status(row.status)
+        if lifecycle.has_asked(row):
+            # What depends on one caller's answer is not for the next.
+            plan = plan.model_copy(update={"cache": None})
         note, dispatch = self._last_attempt(plan, row)
         try:
             dispatch = await self._as_user(plan, dispatch, dispatch.timeout_s / 2)
@@ -55,16 +61,27 @@ class Tasks:
             if lack.passing or dispatch.operation.get("callback"):
                 return Status.RUNNING
             return Status((await self.states.finish(plan, Outcome(status=Status.FAILED, error=lack.error))).status)
+        talk = Talk(self.waits, plan, dispatch.variables.secrets)
+        answers = await self.waits.take_answers(plan) if lifecycle.state_of(row) == lifecycle.ANSWERED else None
+        dispatch = replace(dispatch, channel=talk, answers=answers)
         try:
             async with asyncio.timeout(dispatch.timeout_s):
                 adapter = await self.adapters.of(dispatch.target.type)
                 heard = await hear(adapter.poll(dispatch, note.task or ""), dispatch)
         except (TimeoutError, AdapterFault):
             return Status.RUNNING
+        await talk.close(goes_on=True)
         if dispatch.login and isinstance(heard, Reply):
             self.logins.accepted(dispatch.login)
         elif dispatch.login and refuses_login(heard) and await self._may_be_mended(dispatch):
             return Status.RUNNING
+        if isinstance(heard, Reply) and heard.asks is not None:
+            try:
+                putting = await self.waits.putting(plan, heard.asks, talk.secrets, note)
+                return Status((await self.states.change(plan.id, putting, plan)).status)
+            except AdapterFault as fault:
+                await self.cancel(plan, row)
+                return Status((await self._end(plan, dispatch, fault, note)).status)
         if isinstance(heard, Reply) and heard.task is not None:
             return Status.RUNNING
         if isinstance(heard, Reply) or heard.code in ("task_failed", "task_rejected"):
@@ -72,6 +89,14 @@ class Tasks:
         if isinstance(heard, Refused) and not heard.transient:
             return await self._refused(plan, heard)
         return Status.RUNNING
+
+    async def cancel(self, plan: Plan, row: CallRow) -> None:
+        """Tell the target, if it can be told. It may go on all the same, so this changes no status."""
+        note, dispatch = self._last_attempt(plan, row)
+        with contextlib.suppress(NoLogin, TimeoutError, AdapterFault, MissingVariable):
+            async with asyncio.timeout(dispatch.timeout_s):
+                dispatch = await self._as_user(plan, dispatch, dispatch.timeout_s / 2)
+                await (await self.adapters.of(dispatch.target.type)).cancel(dispatch, note.task or "")
 
     async def _as_user(self, plan: Plan, dispatch: Dispatch, timeout_s: float) -> Dispatch:
         if not plan.call.connections:

@@ -19,7 +19,7 @@ class Refusal(BaseModel):
 
 
 # For the API's description.
-STILL_OPEN: dict[int | str, dict[str, Any]] = {202: {"model": Result, "description": "It runs, or waits for approval."}}
+STILL_OPEN: dict[int | str, dict[str, Any]] = {202: {"model": Result, "description": "It runs, or waits for a person."}}
 REFUSALS: dict[int | str, dict[str, Any]] = {
     code: {"model": Refusal, "description": "The request was not accepted."} for code in ("4XX", 503)
 }

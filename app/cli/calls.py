@@ -1,6 +1,7 @@
 """`call`, and the commands that act on one call."""
 
 import json
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Any
 
@@ -34,6 +35,12 @@ class Outcome(StrEnum):
     failed = "failed"
 
 
+class Action(StrEnum):
+    accept = "accept"
+    decline = "decline"
+    cancel = "cancel"
+
+
 def show(result: Result, as_json: bool, *, failing: bool = True) -> None:
     """A call that has ended in anything but success fails the command."""
     if as_json:
@@ -44,12 +51,29 @@ def show(result: Result, as_json: bool, *, failing: bool = True) -> None:
         notes += [f"{name}: {value}" for name, value in result.headers.items()]
         if result.next_page is not None:
             notes.append(f"next page: {json.dumps(result.next_page, ensure_ascii=False)}")
+        if result.progress:
+            notes.append(f"progress: {json.dumps(result.progress, ensure_ascii=False)}")
+        if result.input:
+            notes.append(f"To answer: agent-reach answer {result.invocation_id} name=text name:=JSON")
         for note in notes:
             typer.echo(printable(note), err=True)
-        if (shown := result.error.detail if result.error else result.data) is not None:
+        if (shown := result.error.detail if result.error else result.input or result.data) is not None:
             print_json(shown)
     if failing and result.ended and not result.ok:
         raise typer.Exit(1)
+
+
+def _object_from(words: Iterable[str | None], what: str) -> dict[str, Any]:
+    given: dict[str, Any] = {}
+    for word in filter(None, words):
+        name, equals, value = word.partition("=")
+        if word.lstrip().startswith("{"):
+            given |= json_option(word, what)
+        elif not equals:
+            raise InvalidRequest(f"{word} is not a JSON object, name=text or name:=JSON.")
+        else:
+            given[name.removesuffix(":")] = json_option(value, name) if name.endswith(":") else value
+    return given
 
 
 def call(
@@ -68,15 +92,7 @@ def call(
     as_user: AsUser = None,
 ) -> None:
     """Call a tool, as in: agent-reach call refund_create order_id=A7 amount:=5"""
-    given: dict[str, Any] = {}
-    for word in filter(None, (args, *(arguments or ()))):
-        name, equals, value = word.partition("=")
-        if word.lstrip().startswith("{"):
-            given |= json_option(word, "The arguments' object")
-        elif not equals:
-            raise InvalidRequest(f"{word} is not a JSON object, name=text or name:=JSON.")
-        else:
-            given[name.removesuffix(":")] = json_option(value, name) if name.endswith(":") else value
+    given = _object_from((args, *(arguments or ())), "The arguments' object")
     reach = client(url, api_key, as_user)
     context = {"user": json_option(user, "--user"), "session_id": session}
     show(reach.call(tool, given, select=select, idempotency_key=idempotency_key, **context), as_json)
@@ -92,6 +108,22 @@ def result(
 ) -> None:
     """Show a call's result, or where it stands."""
     show(client(url, api_key, as_user).get_call(call_id, select=select), as_json)
+
+
+def answer(
+    call_id: CallId,
+    content: Annotated[
+        list[str] | None, typer.Argument(help="A JSON object, or name=text and name:=JSON pairs.")
+    ] = None,
+    action: Annotated[Action, typer.Option(help="What to do with the question.")] = Action.accept,
+    url: Url = DEFAULT_URL,
+    api_key: ApiKey = None,
+    as_json: AsJson = False,
+    as_user: AsUser = None,
+) -> None:
+    """Answer a call's question, as in: agent-reach answer ID confirm:=true"""
+    given = _object_from(content or (), "The answer's object")
+    show(client(url, api_key, as_user).answer(call_id, given, action=action.value), as_json)
 
 
 def cancel(

@@ -65,7 +65,17 @@ _add(
     registry.export,
     subscriptions=registry.subscriptions,
 )
-_add("Use", discover.discover, calls.tools, calls.call, chain.chain, calls.result, calls.cancel, files=files.app)
+_add(
+    "Use",
+    discover.discover,
+    calls.tools,
+    calls.call,
+    chain.chain,
+    calls.result,
+    calls.answer,
+    calls.cancel,
+    files=files.app,
+)
 _add("Use", connections.connect, connections.connections, connections.disconnect)
 _add(
     "Govern",

@@ -20,6 +20,12 @@ class Field:
     required: bool
     description: str
     choices: list[Any]
+    title: str = ""
+    default: Any = None
+    # What to show for each choice, where the schema names them.
+    labels: tuple[str, ...] = ()
+    # For a list, the schema of what it holds.
+    items: Any = None
 
     @property
     def key(self) -> str:
@@ -27,7 +33,14 @@ class Field:
 
     @property
     def options(self) -> list[tuple[str, Any]]:
-        return [(json.dumps(choice), choice) for choice in self.choices]
+        return list(zip(map(json.dumps, self.choices), self.labels or self.choices, strict=False))
+
+    @property
+    def suggested(self) -> str:
+        """Its default, as it would be typed."""
+        if self.default is None:
+            return ""
+        return str(self.default) if self.type == "string" and not self.choices else json.dumps(self.default)
 
     def read(self, text: str) -> Any:
         if self.type == "string" and not self.choices:
@@ -49,7 +62,23 @@ def fields_of(schema: Mapping[str, Any]) -> list[Field]:
         kinds = [kind for kind in ([named] if isinstance(named, str) else named) if kind != "null"]
         kind = kinds[0] if len(kinds) == 1 and isinstance(kinds[0], str) else "JSON"
         choices = rule.get("enum") or ([True, False] if kind == "boolean" else [])
-        fields.append(Field(name, kind, name in schema.get("required", ()), str(rule.get("description", "")), choices))
+        labels = tuple(map(str, rule.get("enumNames") or ()))
+        if (titled := rule.get("oneOf")) and all(isinstance(it, dict) and "const" in it for it in titled):
+            choices, labels = [it["const"] for it in titled], tuple(str(it.get("title", it["const"])) for it in titled)
+        texts = {key: str(rule.get(key, "")) for key in ("title", "description")}
+        required = name in schema.get("required", ())
+        fields.append(
+            Field(
+                name,
+                kind,
+                required,
+                choices=choices,
+                default=rule.get("default"),
+                labels=labels,
+                items=rule.get("items"),
+                **texts,
+            )
+        )
     return fields
 
 

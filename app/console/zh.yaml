@@ -51,6 +51,8 @@ succeeded: 成功
 failed: 失败
 running: 运行中
 pending approval: 待审批
+input required: 待回答
+asked: 已提问
 rejected: 已驳回
 approved: 已批准
 expired: 已过期
@@ -153,6 +155,13 @@ No chains yet: 还没有调用链
 A chain is a graph of calls under one time budget. Each run appears here with its topology.: 调用链是共用一个时间预算的一组调用。每次运行及其拓扑图都会出现在这里。
 The call that made it: 上级调用
 Cancel it: 取消调用
+Progress: 进度
+The target asks: 目标系统的提问
+Send the answer: 提交回答
+I have done that: 我已完成
+Decline: 拒绝回答
+Only its caller can answer.: 只有调用方可以回答。
+It waits until: 等待至
 It waits for approval by {roles}.: 正在等待 {roles} 审批。
 Open the approval: 查看审批
 Topology: 拓扑图

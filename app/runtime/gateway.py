@@ -15,6 +15,7 @@ from activities.calls.fallback import Fallbacks
 from activities.calls.logins import Logins
 from activities.calls.schedules import Scheduled
 from activities.calls.tasks import Tasks
+from activities.calls.waits import Waits
 from activities.chains.data import ChainData
 from activities.chains.steps import ChainSteps
 from activities.notifications.webhooks import Webhooks
@@ -61,6 +62,7 @@ from core.calls.cancelling import Cancelling
 from core.calls.duplicates import Duplicates
 from core.calls.planning import Planner
 from core.calls.progress import Progress
+from core.calls.remarks import Remarks
 from core.calls.shared_reads import SharedReads
 from core.calls.states import CallStates
 from core.catalog import watch
@@ -138,23 +140,28 @@ class Gateway:
         self._stalls = Stalls()
         outcomes = OutcomeBuilder(self._shaper, self.cache, vault)
         dispatcher = Dispatcher(vault, settings.public_url, self.files)
-        self.tasks = Tasks(store, states, self.adapters, dispatcher, outcomes, logins)
+        waits = Waits(vault, states, self.progress, Remarks(self.progress), self.launcher.wake)
+        self.tasks = Tasks(store, states, self.adapters, dispatcher, outcomes, logins, waits)
+        states.on_task_left = lambda plan, row: background.spawn(self.tasks.cancel(plan, row))
         cancelling = Cancelling(store, states)
         self._sweep = Sweep(store, states, cancelling, self.progress, self.launcher)
         chain_data = ChainData(store, vault, states, outcomes)
+        self._attempts = Attempts(
+            store,
+            states,
+            self.switches,
+            self.targets,
+            self.adapters,
+            dispatcher,
+            outcomes,
+            self._stalls,
+            background,
+            logins,
+            waits,
+        )
         self._activities = activities_of(
-            Attempts(
-                store,
-                states,
-                self.switches,
-                self.targets,
-                self.adapters,
-                dispatcher,
-                outcomes,
-                self._stalls,
-                background,
-                logins,
-            ),
+            self._attempts,
+            waits,
             ApprovalGate(live, states, self.keys, self.switches, self.quotas),
             Fallbacks(self.admission, states, self.cache),
             ChainSteps(store, self.admission, states, cancelling, chain_data, self.keys),
@@ -226,6 +233,7 @@ class Gateway:
             self.background.every(0.5, self.launcher.check_temporal)
             self.background.every(0.5, self.progress.listen)
             launcher = self.launcher
+            stack.push_async_callback(self._attempts.drain, self.settings.drain_s)
             await stack.enter_async_context(
                 running_worker(launcher.client, launcher.task_queue, self._activities, self.settings)
             )

@@ -110,7 +110,7 @@ class Calls:
             finally:
                 waiting.cancel()
         if entry.plan and not result.ended:
-            result = result.model_copy(update={"warnings": list(entry.plan.warnings)})
+            result = result.model_copy(update={"warnings": [*entry.plan.warnings, *result.warnings]})
         if not result.ended:
             result = await self._leave_open(entry.row, result, select)
         _carry(entry.row, result, origin)

@@ -36,6 +36,8 @@ class CallStates:
         self._plans = Plans(store, vault)
         # Each is told once of every call that ends in this process, refusals and cache hits included.
         self.observers: list[Callable[[CallRow], None]] = []
+        # Told of a call that was cancelled, or ended at a question, while its target had it as a task.
+        self.on_task_left: Callable[[Plan, CallRow], object] = lambda plan, row: None
 
     async def plan(self, call_id: str) -> Plan | None:
         """Without one, the call has ended."""
@@ -116,6 +118,9 @@ class CallStates:
             if plan := plan or self.plan_of(before):
                 # Before the announcement, or the caller's next call would find the slot still taken.
                 await self.release_slots(plan)
+                given_up = after.status == Status.CANCELLED or before.status == Status.INPUT_REQUIRED
+                if given_up and before.attempts and before.attempts[-1].outcome == "working":
+                    self.on_task_left(plan, before)
             await self._progress.announce(after.answer())
             self.observe(after)
         elif after.status != before.status and Status.INPUT_REQUIRED in (before.status, after.status):

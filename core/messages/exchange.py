@@ -6,6 +6,9 @@ from core.base.model import Message
 from core.messages.activities import AttemptReport
 from core.messages.questions import Answers, Round
 
+# For clients that take a status which they do not know for an end, and whose model would then call anew.
+NOT_ENDED = "This call has not ended: it waits for the answer to its `input`. Do not make it again."
+
 
 class Private(Answers):
     """The sealed part of a round."""
@@ -41,5 +44,5 @@ class Exchange(Message):
         fields: dict[str, Any] = {"progress": self.progress} if self.progress else {}
         if self.round:
             first = next(iter(self.round.questions.values()))
-            fields |= {"input": first.as_input(), "round": self.round.model_dump(mode="json")}
+            fields |= {"input": first.as_input(), "round": self.round.model_dump(mode="json"), "warnings": [NOT_ENDED]}
         return fields

@@ -14,7 +14,7 @@ from agent_reach.files import File
 from agent_reach.flows import Connection, Flow, given, operation, segment
 from agent_reach.prose import CHECK_AGAIN, UNFINISHED, describe_error, describe_result
 from agent_reach.records import ChainResult, Page, TextPage
-from agent_reach.results import OPEN_STATUSES, Result, Status
+from agent_reach.results import Result, Status
 from agent_reach.schemas import original_arguments, renaming
 from agent_reach.tool_calls import read_tool_call
 from agent_reach.tools import Tool, Tools
@@ -25,6 +25,7 @@ Outcome = TypeVar("Outcome", Result, ChainResult)
 LONG_POLL_MS = 25_000
 MIN_POLL_S = 0.25
 MAX_UNSETTLED = 10_000
+_NEEDS_NO_ANSWER = (Status.RUNNING, Status.PENDING_APPROVAL)
 
 
 class Context(TypedDict, total=False):
@@ -107,8 +108,29 @@ class Api(Connection):
 
     @operation
     def get_call(self, invocation_id: str, *, wait_ms: int = 0, select: str | None = None) -> Flow[Result]:
-        """A call as it stands. With `wait_ms`, wait that long for its end, through an approval too."""
-        return self._follow(f"/v1/calls/{segment(invocation_id)}", Result, _deadline(wait_ms), OPEN_STATUSES, select)
+        """A call as it stands. With `wait_ms`, wait that long for its end or its question, through an approval too."""
+        return self._follow(f"/v1/calls/{segment(invocation_id)}", Result, _deadline(wait_ms), _NEEDS_NO_ANSWER, select)
+
+    @operation
+    def answer(
+        self,
+        call: str | Result,
+        content: Mapping[str, Any] | None = None,
+        *,
+        action: Literal["accept", "decline", "cancel"] = "accept",
+        wait_ms: int | None = None,
+    ) -> Flow[Result]:
+        """Answer the question of a call or chain that is `input_required`, and wait as `call` does.
+
+        Given the result that showed the question, and not just the id, the answer can meet no other question.
+        """
+        path = f"/v1/calls/{segment(call if isinstance(call, str) else call.invocation_id)}"
+        limit_ms = round(self.max_wait_s * 1000) if wait_ms is None else wait_ms
+        deadline, wait_ms = _deadline(limit_ms), min(limit_ms, LONG_POLL_MS)
+        asked = None if isinstance(call, str) else (call.round or {}).get("id")
+        body = given({"action": action, "content": content and dict(content), "round": asked, "wait_ms": wait_ms})
+        result = Result.model_validate((yield from self._send("POST", f"{path}/input", json=body, wait_ms=wait_ms)))
+        return (yield from self._see_out(result, path, deadline))
 
     @operation
     def read_page(self, invocation_id: str, *, offset: int = 0, select: str | None = None) -> Flow[TextPage]:
@@ -162,7 +184,7 @@ class Api(Connection):
 
     @operation
     def get_chain(self, chain_id: str, *, wait_ms: int = 0) -> Flow[ChainResult]:
-        return self._follow(f"/v1/chains/{segment(chain_id)}", ChainResult, _deadline(wait_ms), OPEN_STATUSES)
+        return self._follow(f"/v1/chains/{segment(chain_id)}", ChainResult, _deadline(wait_ms), _NEEDS_NO_ANSWER)
 
     @operation
     def cancel_chain(self, chain_id: str) -> Flow[ChainResult]:
@@ -306,12 +328,14 @@ class Api(Connection):
         body["wait_ms"] = wait_ms = min(limit_ms, LONG_POLL_MS)
         answer = yield from self._send("POST", path, json=body, headers=headers, idempotency_key=key, wait_ms=wait_ms)
         outcome = kind.model_validate(answer)
+        own_id = outcome.invocation_id if isinstance(outcome, Result) else outcome.chain_id
+        return (yield from self._see_out(outcome, f"{path}/{segment(own_id)}", deadline, body.get("select")))
+
+    def _see_out(self, outcome: Outcome, path: str, deadline: float, select: str | None = None) -> Flow[Outcome]:
         if outcome.status != Status.RUNNING or time.monotonic() >= deadline:
             return outcome
-        own_id = outcome.invocation_id if isinstance(outcome, Result) else outcome.chain_id
-        own_path = f"{path}/{segment(own_id)}"
         try:
-            return (yield from self._follow(own_path, kind, deadline, (Status.RUNNING,), body.get("select")))
+            return (yield from self._follow(path, type(outcome), deadline, (Status.RUNNING,), select))
         except Unavailable as error:
             # It was accepted, so it goes on. Raising would hide its id and invite a second call.
             outcome.warnings.append(f"It could not be followed to its end: {error}")

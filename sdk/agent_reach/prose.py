@@ -15,6 +15,7 @@ ADVICE: dict[str, str] = {
 CHECK_AGAIN = "To check on it, call this tool with exactly the same arguments; that will not run it twice."
 UNFINISHED: dict[str, str] = {
     Status.PENDING_APPROVAL: f"Not done yet: it waits for a person's approval. Tell the user. {CHECK_AGAIN}",
+    Status.INPUT_REQUIRED: f"Not done yet: it waits for the user's answer. Tell the user. {CHECK_AGAIN}",
     Status.RUNNING: f"Not done yet: it is still running. {CHECK_AGAIN}",
     Status.OUTCOME_UNKNOWN: "It may or may not have taken effect. Do not repeat it; a person must check.",
 }
@@ -25,6 +26,10 @@ def describe_result(result: Result, *, name_files: bool = True) -> str:
     lines = []
     if not result.ok:
         lines.append(f"Call {result.invocation_id} has the status {result.status}. {UNFINISHED.get(result.status, '')}")
+    if result.input:
+        lines.append(f"The system asks the user: {_text(result.input)}")
+    if result.progress:
+        lines.append(f"Progress: {_text(result.progress)}")
     if result.error:
         lines.append(describe_error(result.error, advise=result.status not in UNFINISHED))
     if result.data_freshness == "stale":

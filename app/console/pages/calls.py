@@ -2,20 +2,24 @@
 
 import re
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Response
 
+from agent_reach import Result
 from app.api.dependencies import Cursor, TheApprovals, TheCalls, TheChains, TheRecords, TheSessions
 from app.api.records import CallExport, export_calls
-from app.console.fields import read_json
+from app.console.fields import arguments_from, fields_of, read_json
 from app.console.formats import url
 from app.console.visit import TheVisit, Visit, go_to
-from app.services.calls import Resolution
+from app.services.calls import Input, Resolution
+from app.services.read_access import owns
 from app.services.record_views import STATUSES, CallFilter, CallSummary
 from core.base.errors import Forbidden, NotFound
 from core.base.paging import Page
+from core.calls.admission import Origin
 from core.calls.requests import Label
+from core.catalog.schemas import BadSchema, check_input_schema
 from core.chains.drawing import as_svg
 
 router = APIRouter()
@@ -80,7 +84,26 @@ async def call_page(visit: TheVisit, parts: _TheParts, call_id: str) -> Response
         picture = as_svg(topology, lambda node: url("calls", node.invocation_id) if node.invocation_id else None)
     width = re.search(r'width="(\d+)', picture or "")
     broad = width is not None and int(width[1]) > _COLUMN_PX
-    return await visit.page("call.html", call=call, picture=picture, broad=broad)
+    may_answer = False
+    if not call.result.ended:
+        # A chain's record does not know of its steps' questions.
+        row = await parts.calls.readable(visit.caller, call_id)
+        may_answer = owns(visit.caller, row)
+        if row.asked_below:
+            call.result = await parts.calls.get(visit.caller, call_id, 0, Origin())
+            call.status = call.result.status
+    fields = fields_of(_form_of(call.result)) if may_answer else []
+    return await visit.page("call.html", call=call, picture=picture, broad=broad, may_answer=may_answer, fields=fields)
+
+
+def _form_of(result: Result) -> dict[str, Any]:
+    """A schema that is not valid gives no fields, and its question can still be declined."""
+    schema: dict[str, Any] = (result.input or {}).get("schema", {})
+    try:
+        check_input_schema(schema)
+    except BadSchema:
+        return {}
+    return schema
 
 
 @router.get("/chains/{chain_id}")
@@ -94,6 +117,11 @@ async def settle_or_cancel(visit: TheVisit, parts: _TheParts, call_id: str) -> R
     with visit.trying():
         if "cancel" in form:
             await calls.cancel(visit.caller, call_id)
+        elif "answer" in form:
+            asked = (await calls.readable(visit.caller, call_id)).answer()
+            content = arguments_from(_form_of(asked), form) if form["answer"] == "accept" else None
+            said = {"action": form["answer"], "content": content, "round": form.get("round"), "wait_ms": 0}
+            await calls.give_input(visit.caller, call_id, Input.model_validate(said), Origin())
         else:
             data = read_json("data", form["data"]) if form.get("data", "").strip() else None
             given = {"outcome": form.get("outcome"), "data": data, "comment": form.get("comment", "").strip()}
