@@ -22,6 +22,7 @@ from activities.adapters.common.clients import Clients
 from activities.adapters.common.credentials import Credentials, TlsFiles, tls_files
 from activities.adapters.grpc.schemas import Metadata, Schemas
 from agent_reach import AdapterFault, NeverSent, Next, OutcomeUnknown, Refused
+from core.base.proxies import proxy_for
 from core.base.variables import Variables
 from core.catalog.kinds.grpc import PLAIN_SCHEMES, TLS_SCHEMES, GrpcOperation, GrpcOptions
 from core.catalog.targets import Target
@@ -37,10 +38,10 @@ _CHANNEL_OPTIONS = (
     ("grpc.use_local_subchannel_pool", 1),
     # As seldom as servers allow by default. It also makes the kernel give up on a peer that has vanished.
     ("grpc.keepalive_time_ms", 300_000),
-    ("grpc.enable_http_proxy", 0),
     ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
     ("grpc.primary_user_agent", "agent-reach"),
 )
+_DIRECT = ("grpc.enable_http_proxy", 0)
 # gRPC defines these as a verdict on the request or its sender. Any other may come halfway through the work.
 _REFUSALS = {"INVALID_ARGUMENT", "NOT_FOUND", "ALREADY_EXISTS", "FAILED_PRECONDITION", "OUT_OF_RANGE"}
 _REFUSALS |= {"PERMISSION_DENIED", "UNAUTHENTICATED"}
@@ -61,11 +62,11 @@ _PEER = re.compile(r"\b(ipv[46]|unix|dns):\S+")
 class _Server:
     def __init__(self, address: str, tls: TlsFiles | None, descriptor_set: str | None) -> None:
         if tls is None:
-            self.channel = grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+            self.channel = grpc.aio.insecure_channel(address, (*_CHANNEL_OPTIONS, _DIRECT))
         else:
             paths = (tls.ca_file, tls.key_file or tls.cert_file, tls.cert_file)
             credentials = grpc.ssl_channel_credentials(*(Path(path).read_bytes() if path else None for path in paths))
-            self.channel = grpc.aio.secure_channel(address, credentials, _CHANNEL_OPTIONS)
+            self.channel = grpc.aio.secure_channel(address, credentials, (*_CHANNEL_OPTIONS, _way_to(address)))
         self.schemas = Schemas(self.channel, descriptor_set)
 
     async def is_reachable(self) -> bool:
@@ -179,6 +180,17 @@ def _address(url: str, *, has_tls: bool) -> tuple[str, bool]:
     except ValueError:
         pass
     raise NeverSent("The target's address is not grpc://HOST:PORT or, for TLS, grpcs://HOST.", transient=False)
+
+
+def _way_to(address: str) -> tuple[str, str | int]:
+    """The channel's option for the proxy. By itself, gRPC would send even loopback through one."""
+    place = urlsplit(address.removeprefix("dns:/"))
+    if (proxy := proxy_for("https", place.hostname or "", place.port)) is None:
+        return _DIRECT
+    # gRPC would ignore any other, and go around it.
+    if not proxy.startswith("http://"):
+        raise NeverSent("gRPC needs the proxy that the environment names to be an http URL.", transient=False)
+    return "grpc.http_proxy", proxy
 
 
 def _metadata(headers: dict[str, str]) -> Metadata:

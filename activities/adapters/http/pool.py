@@ -5,10 +5,8 @@ every connection for every request, so each connection here has a pool of one, a
 """
 
 import asyncio
-import ipaddress
 import ssl
 import time
-import urllib.request
 from base64 import b64encode
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -20,6 +18,7 @@ from urllib.parse import unquote, urlsplit
 import httpcore
 
 from agent_reach import NeverSent, Next, OutcomeUnknown
+from core.base.proxies import proxy_for
 from core.catalog.kinds.http_wire import CONTROL, url_safe
 
 POOL_SIZE = 200
@@ -218,17 +217,10 @@ def _outgoing(request: Request) -> httpcore.Request:
 
 
 def _proxy(origin: Origin) -> httpcore.Proxy | None:
-    """The proxy that the environment names, except for this machine itself."""
-    try:
-        local = ipaddress.ip_address(origin.host).is_loopback
-    except ValueError:
-        local = f".{origin.host}".endswith(".localhost")
-    proxies = {} if local else urllib.request.getproxies()
-    url = proxies.get(origin.scheme) or proxies.get("all")
-    if not url or urllib.request.proxy_bypass(origin.authority):
+    if not (url := proxy_for(*origin)):
         return None
     try:
-        proxy = parse_address(url if "://" in url else f"http://{url}")
+        proxy = parse_address(url)
     except NeverSent:
         raise NeverSent("The proxy that the environment names is not an http or https URL.", transient=False) from None
     headers = {"Proxy-Authorization": f"Basic {proxy.login}"} if proxy.login else {}

@@ -2,7 +2,6 @@
 
 import functools
 import ssl
-import urllib.request
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator
 from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -13,6 +12,7 @@ import httpx
 from activities.adapters.base import Dispatch
 from activities.adapters.python.traffic import Sent, Traffic
 from agent_reach.adapter import HttpClient
+from core.base.proxies import proxy_for
 from core.connections.login import Login
 
 NEVER_LEFT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.UnsupportedProtocol)
@@ -34,7 +34,7 @@ class Connections:
         self._pools: dict[tuple[ssl.SSLContext, str | None], httpx.AsyncHTTPTransport] = {}
 
     def pool(self, url: httpx.URL, tls: ssl.SSLContext | None) -> httpx.AsyncHTTPTransport:
-        key = tls, proxy = tls or _trust(), _proxy_for(url)
+        key = tls, proxy = tls or _trust(), proxy_for(url.scheme, url.host, url.port)
         if key not in self._pools:
             self._pools[key] = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=LIMITS)
         return self._pools[key]
@@ -42,14 +42,6 @@ class Connections:
     async def aclose(self) -> None:
         for pool in self._pools.values():
             await pool.aclose()
-
-
-def _proxy_for(url: httpx.URL) -> str | None:
-    proxies = {} if url.host in ("localhost", "127.0.0.1", "::1") else urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(url.host):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 @dataclass(frozen=True)
