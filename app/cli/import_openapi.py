@@ -12,6 +12,7 @@ from app.cli.import_again import RECORD, Options, Reset, named_values, read_earl
 from app.cli.import_openapi_gaps import gaps_of, skipped_gaps
 from app.cli.import_report import ConfigFolder, as_data, gone, in_configuration, print_report, report_lines
 from app.cli.import_secrets import keep_secrets_out
+from app.cli.import_tls import CaFile, CertFile, KeyFile, tls_of, tls_options
 from app.cli.import_user_auth import UserAuthFlag
 
 if TYPE_CHECKING:
@@ -45,6 +46,9 @@ def openapi(
     config: ConfigFolder = None,
     list_all: ListAll = False,
     user_auth: UserAuthFlag = None,
+    ca_file: CaFile = None,
+    cert_file: CertFile = None,
+    key_file: KeyFile = None,
 ) -> None:
     """Write a manifest for each operation of an OpenAPI document, and say what will not work."""
     from core.base.errors import InvalidConfiguration
@@ -55,14 +59,15 @@ def openapi(
 
     check_import_name(name)
     headers, queries = named_values(header, "--header", "Name: value"), named_values(query, "--query", "name=value")
+    earlier, tls_given = read_earlier(out, name), tls_options(ca_file, cert_file, key_file)
+    tls = tls_of(earlier.merge(tls_given, forget=tls_given if reset else ())[0])
     document = load_document(source)
     hidden = keep_secrets_out(name, headers, key_headers(document))
     hidden |= keep_secrets_out(name, queries, key_parameters(document) | _QUERY_KEYS)
     methods = [word.strip() for words in method or () for word in words.split(",")]
     filters = {"tag": tag or [], "method": methods, "path": path or []}
     given: Options = {"base-url": base_url, **filters, "auth": auth, "header": headers, "query": queries}
-    given |= {"permission": permission or [], "user-auth": user_auth}
-    earlier = read_earlier(out, name)
+    given |= {"permission": permission or [], "user-auth": user_auth, **tls_given}
     # The filters make one selection together, so a new one replaces them all.
     chosen, said = earlier.merge(given, forget=given if reset else filters if any(filters.values()) else ())
     options = ImportOptions(
@@ -89,6 +94,8 @@ def openapi(
     except InvalidConfiguration as error:
         raise InvalidConfiguration("\n".join([error.message, *said])) from error
     imported.variables |= hidden
+    for target in imported.targets if tls else ():
+        target["tls"] = target.get("tls", {}) | tls
     if not (count := len(imported.tools)):
         cause = (
             f"the filters match none of its {imported.filtered_out}" if imported.filtered_out else "it has no usable"

@@ -1,23 +1,24 @@
 """Reads how an MCP server's users sign in, for an import."""
 
+import ssl
+
 import httpx2
 from mcp.client.oauth import OAuthError, OAuthSteps, ServerSettings, StepContext
 
 from core.base.errors import SetupError
+from core.base.proxies import DIRECT
 from core.base.variables import MissingVariable, Variables
 from core.catalog.writer import Document
 from core.openapi.user_auth import client_variables, scope_of
 
-_NO_PROXY = ("all://localhost", "all://*.localhost", "all://127.0.0.1", "all://[::1]")
 
-
-async def declared_user_auth(name: str, url: str) -> Document:
+async def declared_user_auth(name: str, url: str, verify: ssl.SSLContext | bool = True) -> Document:
     """From its protected-resource metadata. A server that has none takes a token that each user supplies."""
     try:
         context = StepContext(
             server_url=Variables().text(url),
             settings=ServerSettings(allow_insecure_http=True),
-            http_client_factory=lambda: httpx2.AsyncClient(mounts=dict.fromkeys(_NO_PROXY)),
+            http_client_factory=lambda: httpx2.AsyncClient(verify=verify, mounts=DIRECT),
         )
         found = await OAuthSteps().discover(context)
     except (OAuthError, MissingVariable, ValueError) as error:
