@@ -14,6 +14,7 @@ from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.explain import Explainer
 from app.services.files import FileAccess
+from app.services.offerings import Offerings
 from app.services.read_access import require_admin, require_unbound
 from app.services.readiness import Readiness
 from app.services.records import Records
@@ -71,6 +72,7 @@ TheExplainer = Annotated[Explainer, part(Explainer)]
 TheFileAccess = Annotated[FileAccess, part(FileAccess)]
 TheKeys = Annotated[Keys, part(Keys)]
 TheLiveCatalog = Annotated[LiveCatalog, part(LiveCatalog)]
+TheOfferings = Annotated[Offerings, part(Offerings)]
 TheQuotas = Annotated[Quotas, part(Quotas)]
 TheReadiness = Annotated[Readiness, part(Readiness)]
 TheRecords = Annotated[Records, part(Records)]

@@ -19,6 +19,7 @@ from app.api import (
     health,
     keys,
     metrics,
+    offerings,
     records,
     registry,
     sessions,
@@ -33,6 +34,9 @@ from app.console.main import mount_console
 from app.console.provider import Provider
 from app.console.sign_ins import SignIns
 from app.mcp.handlers import Handlers
+from app.mcp.prompts import PromptHandlers
+from app.mcp.reading import Reader
+from app.mcp.resources import ResourceHandlers
 from app.mcp.routes import mount_mcp
 from app.runtime.gateway import Gateway
 from core.base.errors import InvalidRequest, NotFound, ReachError, describe
@@ -54,6 +58,7 @@ ROUTERS = (
     metrics,
     approvals,
     tools,
+    offerings,
     explain,
     keys,
     switches,
@@ -77,11 +82,16 @@ def create_api(gateway: Gateway) -> FastAPI:
     console_parts = (SignIns(gateway.redis, vault, gateway.keys), Provider(settings, vault, gateway.oidc))
     api.state.gateway = gateway
     api.state.parts = {type(it): it for it in (gateway, *vars(gateway).values(), *console_parts)}
+    reader = Reader(gateway.offerings)
     mount_mcp(
         api,
         settings,
         Handlers(gateway.live, gateway.tools, gateway.calls, gateway.chains, gateway.file_access, settings.public_url),
         gateway.oidc,
+        (
+            ResourceHandlers(gateway.offerings, reader, gateway.file_access, settings.public_url).register,
+            PromptHandlers(gateway.offerings, reader).register,
+        ),
     )
     mount_console(api)
     for module in ROUTERS:

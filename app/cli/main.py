@@ -23,6 +23,7 @@ from app.cli import (
     import_openapi,
     keys,
     mcp,
+    offerings,
     records,
     registry,
     serve,
@@ -76,6 +77,7 @@ _add(
     calls.cancel,
     files=files.app,
 )
+_add("Use", offerings.resources, offerings.prompts)
 _add("Use", connections.connect, connections.connections, connections.disconnect)
 _add(
     "Govern",

@@ -12,12 +12,13 @@ from pydantic import ValidationError
 from agent_reach.files import File
 from app.services.files import FileAccess
 from core.auth.identity import Caller
-from core.base.errors import ReachError
+from core.base.errors import ReachError, TooLarge
 
 # What models take as an image, and the most of it that they take in one answer.
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 MAX_IMAGE_BYTES = 3_750_000
 MAX_BLOCKS = 20
+MAX_RESOURCE_BYTES = 12 * 1024 * 1024
 
 
 async def add_files(
@@ -39,6 +40,24 @@ async def add_files(
                 answer.content.append(_link(File.model_validate(about), base_url))
 
 
+async def read_file(uri: str, files: FileAccess, caller: Caller, base_url: str) -> types.ReadResourceResult | None:
+    """What one of these links leads to. None for any other URI."""
+    if not uri.startswith(folder := _address("", base_url)):
+        return None
+    file, content = await files.fetch(caller, uri.removeprefix(folder))
+    if file.size > MAX_RESOURCE_BYTES:
+        raise TooLarge(
+            f"A file of over {MAX_RESOURCE_BYTES >> 20} MiB is not read over MCP. GET its URI with your key."
+        )
+    encoded = await asyncio.to_thread(_encoded, [part async for part in content])
+    contents = types.BlobResourceContents(uri=uri, mime_type=file.content_type, blob=encoded)
+    return types.ReadResourceResult(contents=[contents])
+
+
+def _address(file_id: str, base_url: str) -> str:
+    return f"{base_url.rstrip('/')}/v1/files/{file_id}"
+
+
 def _digests_of(blocks: list[types.ContentBlock]) -> set[str]:
     """Of what an MCP server attached, which is in the answer as the server gave it."""
     digests = set()
@@ -55,5 +74,5 @@ def _encoded(parts: list[bytes]) -> str:
 
 def _link(file: File, base_url: str) -> types.ResourceLink:
     """`file` is as the result describes it, under its masks."""
-    uri = f"{base_url.rstrip('/')}/v1/files/{file.file}"
+    uri = _address(file.file, base_url)
     return types.ResourceLink(uri=uri, name=file.filename, mime_type=file.content_type, size=file.size)

@@ -14,6 +14,7 @@ from app.mcp.builtin_tools import FIXED_NAMES, FOLLOWING
 from app.services.tools import in_order
 from core.calls.checks import deprecation
 from core.catalog.catalog import Catalog
+from core.catalog.offerings import only_tools
 from core.catalog.tools import Tool
 
 # Large, because some clients read only the first page.
@@ -49,7 +50,7 @@ def _renamings(catalog: Catalog) -> dict[str, Renaming]:
 
 
 async def page_of(catalog: Catalog, allowed: frozenset[str], cursor: str | None) -> types.ListToolsResult:
-    names = in_order(allowed)
+    names = in_order(only_tools(catalog, allowed))
     try:
         start = bisect_right(names, urlsafe_b64decode(cursor).decode()) if cursor else 0
     except ValueError:

@@ -41,6 +41,7 @@ from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.explain import Explainer
 from app.services.files import FileAccess
+from app.services.offerings import Offerings
 from app.services.readiness import Readiness
 from app.services.records import Records
 from app.services.sessions import Sessions
@@ -186,6 +187,7 @@ class Gateway:
             as_user,
         )
         self.calls = Calls(live, store, self.admission, states, cancelling, self.launcher, background)
+        self.offerings = Offerings(self.tools, self.calls)
         self.file_access = FileAccess(live, store, self.switches, self.files)
         self.chains = Chains(live, store, self.admission, self.calls)
         self.approvals = Approvals(

@@ -14,6 +14,7 @@ from core.base.model import Frozen
 from core.base.paging import Page
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
+from core.catalog.offerings import only_tools
 from core.catalog.tools import Action, Idempotency, Tool
 from core.discovery.messages import Discovered, DiscoverRequest
 from core.discovery.service import Discovery
@@ -57,6 +58,7 @@ class Tools:
     pins: Pins
 
     def visible(self, caller: Caller, user: dict[str, Any] | None = None) -> tuple[Catalog, Subject, frozenset[str]]:
+        """With the entries for prompts and resources, which `only_tools` leaves out."""
         self.switches.check(caller)
         catalog = self.live.current
         subject = subject_for(catalog, caller, user)
@@ -65,7 +67,7 @@ class Tools:
 
     def list(self, caller: Caller, *, cursor: str | None = None, limit: int = 100) -> Page[ToolView]:
         catalog, _, allowed = self.visible(caller)
-        names = in_order(allowed)
+        names = in_order(only_tools(catalog, allowed))
         start = bisect_right(names, cursor or "")
         found = [ToolView.of(catalog.tools[name]) for name in names[start : start + limit + 1]]
         return Page[ToolView].of(found, limit, lambda tool: tool.name)
@@ -73,9 +75,10 @@ class Tools:
     def get(self, caller: Caller, name: str) -> ToolView:
         catalog, _, allowed = self.visible(caller)
         name = self.pins.resolve(catalog, caller, name)
-        if name not in allowed:
+        if name not in only_tools(catalog, allowed):
             raise UnknownTool("No tool of that name is open to you.")
         return ToolView.of(catalog.tools[name])
 
     async def discover(self, caller: Caller, request: DiscoverRequest) -> Discovered:
-        return await self.discovery.discover(*self.visible(caller, request.user), request)
+        catalog, subject, allowed = self.visible(caller, request.user)
+        return await self.discovery.discover(catalog, subject, only_tools(catalog, allowed), request)

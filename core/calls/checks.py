@@ -8,6 +8,7 @@ from core.auth.switches import Switches
 from core.base.errors import ToolRetired, Unauthenticated, UnknownTool
 from core.catalog.catalog import Catalog
 from core.catalog.majors import split_major
+from core.catalog.offerings import only_tools
 from core.catalog.tools import Tool
 from core.messages.call import Call
 from core.policy.access import authorize, subject_for, visible_tools
@@ -21,7 +22,7 @@ _MOST_TO_SUGGEST_FROM = 500
 def find_tool(catalog: Catalog, subject: Subject, name: str) -> Tool:
     tool = catalog.tools.get(name)
     if tool is None:
-        visible = visible_tools(catalog, subject, frozenset())
+        visible = only_tools(catalog, visible_tools(catalog, subject, frozenset()))
         family, major = split_major(name)
         if others := [it for it in versions_of(catalog, family) if it in visible]:
             served = " or ".join(f"{it} (version {catalog.tools[it].version})" for it in others)

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from core.auth.identity import Subject, recorded_user
@@ -31,9 +32,12 @@ from core.messages.plan import Plan
 from core.messages.tool import PlannedTool
 from core.policy.access import Applied, authorize, policies_for, subject_for, visible_tools
 from core.policy.masking import mask, strike
+from core.policy.sieve import SIEVE, entry_behind, sieve_for
 from core.store.calls import CallRow
 
 _INLINE = Tool(name=INLINE, budget_ms=MAX_BUDGET_MS)
+# Entries that tell of another entry, and so need its permissions and take its masks.
+_TELLING = ("resources/list", "completion/complete")
 
 
 def draft_row(catalog: Catalog, call: Call, inline: Chain | None = None) -> CallRow:
@@ -96,7 +100,7 @@ class Planner:
             ticket=f"{row.key_digest}{row.fingerprint}" if row.key_digest else row.id,
             approval=applied.approval,
             warnings=(*deprecation(tool), *applied.warnings),
-            **(self._steps(catalog, subject, chain, row) if chain else _legs(catalog, call)),
+            **(self._steps(catalog, subject, chain, row) if chain else _legs(catalog, subject, tool, call)),
         )
 
     def _steps(self, catalog: Catalog, subject: Subject, chain: Chain, row: CallRow) -> dict[str, Any]:
@@ -154,6 +158,8 @@ def _check_call(
     catalog: Catalog, subject: Subject, tool: Tool, call: Call, asked: dict[str, Any], row: CallRow
 ) -> Applied:
     applied = policies_for(catalog, subject, tool, call.arguments)
+    if tool.kind in _TELLING and (behind := entry_behind(catalog, tool, call.arguments)):
+        applied = replace(applied, masks=(*applied.masks, *policies_for(catalog, subject, behind, {}).masks))
     masks = [*applied.masks, *call.masks]
     # A chain's input is on its way to its steps, so their masks hold for its record too.
     for name in tools_of(catalog.chains.get(tool.name)) & catalog.tools.keys():
@@ -173,11 +179,15 @@ def _check_call(
     return applied
 
 
-def _legs(catalog: Catalog, call: Call) -> dict[str, Any]:
+def _legs(catalog: Catalog, subject: Subject, tool: Tool, call: Call) -> dict[str, Any]:
     route, matched = narrow(catalog.routes[call.tool], call.hints)
     if not route.python:
         for leg in route.legs:
             operation_of(leg).check_arguments(call.arguments)
+    if tool.kind in _TELLING and (sieve := sieve_for(catalog, subject, tool, call.arguments)):
+        held = {SIEVE: sieve.model_dump(mode="json")}
+        legs = tuple(leg.model_copy(update={"operation": leg.operation | held}) for leg in route.legs)
+        route = route.model_copy(update={"legs": legs})
     return {"route": route, "matched": matched}
 
 

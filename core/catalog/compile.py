@@ -14,6 +14,7 @@ from core.catalog.crosschecks import check_references, check_variables, scan_tex
 from core.catalog.entries import Declared, Draft
 from core.catalog.linking import Declarations, Linker
 from core.catalog.majors import covering, split_major
+from core.catalog.offering_links import link_offerings
 from core.catalog.overlay_links import Overlayer
 from core.catalog.places import File, Findings, Place
 from core.catalog.problems import BrokenConfiguration, Problem
@@ -84,6 +85,7 @@ def _compile(bundle: Bundle, stored: Collection[str]) -> Report:
     link_chains(linker, overlayer)
     overlayer.warn_of_unused()
     linker.finish()
+    link_offerings(linker)
     link_schedules(linker)
     check_references(linker)
     check_variables({name: at for file in reversed(files.values()) for name, at in file.variables.items()}, findings)

@@ -36,7 +36,8 @@ _ADVICE = {
 def lint(report: Report) -> list[Problem]:
     """Advice on descriptions. They are all that discovery and a model have to go on."""
     tools = report.catalog.tools.values() if report.catalog else ()
-    return [problem for tool in tools if tool.state != "retired" for problem in _lint_tool(tool, report)]
+    offered = (tool for tool in tools if tool.state != "retired" and tool.kind == "tool")
+    return [problem for tool in offered for problem in _lint_tool(tool, report)]
 
 
 def guard_warnings(report: Report) -> list[Problem]:
@@ -56,7 +57,7 @@ def unguarded(catalog: Catalog, tools: Iterable[Tool] | None = None) -> list[str
     if tools is None:
         tools = (tool for tool in catalog.tools.values() if tool.destructive)
     to_read: dict[str, set[str]] = {}
-    for read in (tool for tool in catalog.tools.values() if tool.read_only):
+    for read in (tool for tool in catalog.tools.values() if tool.read_only and tool.kind == "tool"):
         for target in _targets(catalog, read):
             to_read.setdefault(target, set()).update(read.permissions)
     return [

@@ -12,6 +12,9 @@ from core.messages.tool import Idempotency as Idempotency
 
 MAX_BUDGET_MS = 7 * 86_400_000
 
+McpRequest = Literal["resources/read", "resources/list", "completion/complete"]
+EntryKind = Literal["tool", "prompt", McpRequest]
+
 
 class CacheRule(Frozen):
     ttl_s: float = Field(default=0, ge=0, description="How long a result is served again without a call.")
@@ -101,6 +104,8 @@ class Tool(Frozen):
     # One for each way in which its legs differ, and none if nothing is known of the tool.
     acts: tuple[Act, ...] = Field(default=(Act(),), exclude=True)
     presets: Presets | None = Field(default=None, exclude=True)
+    # The other kinds are called as tools are, but never offered as tools.
+    kind: EntryKind = Field(default="tool", exclude=True)
     # The arguments that take a file on every leg.
     file_arguments: frozenset[str] = Field(default=frozenset(), exclude=True)
 

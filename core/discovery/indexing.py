@@ -41,7 +41,10 @@ async def build_index(
     advance: Advance | None = None,
 ) -> ToolIndex:
     """Gives back `earlier` if nothing that is searched has changed."""
-    documents = await asyncio.to_thread(lambda: [document_of(catalog.tools[name]) for name in sorted(catalog.tools)])
+    tools = catalog.tools
+    documents = await asyncio.to_thread(
+        lambda: [document_of(tools[name]) for name in sorted(tools) if tools[name].kind == "tool"]
+    )
     known = {}
     if earlier and earlier.embedder is embedder:
         if [entry.document for entry in earlier.entries] == documents:

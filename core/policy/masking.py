@@ -142,6 +142,11 @@ class Masker:
             masked = {}
             for key, item in value.items():
                 below, ended = self._plan.step(pending, str(key)[-500:])
+                if key == "text" and isinstance(item, str) and ("uri" in value or value.get("type") == "text"):
+                    # The text of an MCP block or resource is a document of its own, as a whole result is.
+                    below |= self._plan.start
+                    if not item.lstrip().startswith(("{", "[")):
+                        self.learn_lookalikes(item)
                 masked[key] = self._walk(item, below, rules | ended if rules else ended, depth + 1)
             return masked
         # A `*` in a path may stand for a list's items, or for their keys.

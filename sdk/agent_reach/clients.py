@@ -12,6 +12,7 @@ import httpx
 
 from agent_reach.api import Api, CallOptions
 from agent_reach.flows import Flow
+from agent_reach.offerings import OfferingsApi
 from agent_reach.results import Result
 from agent_reach.tools import Tool
 
@@ -22,7 +23,7 @@ LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=100, keepa
 _opening = threading.Lock()
 
 
-class _Client(Api):
+class _Client(OfferingsApi):
     """Frameworks call a tool with or without a loop, whichever client it came from, so both can do both."""
 
     _http: httpx.Client | None = None

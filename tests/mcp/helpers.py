@@ -47,7 +47,7 @@ def imported(out, name, *words, **target):
     """The documents that `import mcp` writes, with further keys on the target."""
     done = run_import(out, name, *words)
     assert done.returncode == 0, done.stderr
-    files = sorted(Path(out).glob(f"{name}.*.yaml"))
+    files = sorted(Path(out).glob(f"{name}.*.yaml"), key=lambda file: (".target." not in file.name, file))
     documents = [document for file in files for document in yaml.safe_load_all(file.read_text())]
     documents[0]["targets"][0] |= target
     return documents

@@ -10,6 +10,7 @@ from activities.adapters.http.adapter import SHARE_BEFORE_SENDING
 from activities.adapters.http.pool import Pools
 from activities.adapters.http.refusals import doubting_refusals
 from activities.adapters.mcp.conversation import converse, follow
+from activities.adapters.mcp.offerings import ask, content_reply
 from activities.adapters.mcp.results import reply_with_files
 from activities.adapters.mcp.server import Server
 from activities.adapters.mcp.sessions import Sessions
@@ -18,6 +19,7 @@ from agent_reach import NeverSent
 from core.base.variables import Variables
 from core.catalog.kinds.mcp import McpOperation
 from core.catalog.targets import Target
+from core.policy.sieve import SIEVE
 
 _CONNECTION = {
     "name",
@@ -37,6 +39,10 @@ def server_key(target: Target) -> str:
     return target.model_dump_json(include=_CONNECTION)
 
 
+def _operation(dispatch: Dispatch) -> McpOperation:
+    return McpOperation.model_validate({key: it for key, it in dispatch.operation.items() if key != SIEVE})
+
+
 class McpAdapter(Adapter):
     hears_late_replies = True
 
@@ -46,13 +52,20 @@ class McpAdapter(Adapter):
         self._sessions: dict[str, Sessions] = {}
 
     async def send(self, dispatch: Dispatch) -> Reply:
-        operation, arguments = McpOperation.model_validate(dispatch.operation), dispatch.call.arguments
+        operation, arguments = _operation(dispatch), dispatch.call.arguments
         login = login_of(dispatch)
         with self.sessions(dispatch.target).use(dispatch.call.subject, login) as server, doubting_refusals(dispatch):
             link = await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING, login)
-            if reason := server.objection(operation.tool, operation.pin):
+            if operation.prompt and operation.pin:
+                await server.prompts.refresh(link, server.recheck_s)
+                reason = server.prompts.objection(operation.prompt, operation.pin)
+            else:
+                reason = server.objection(operation.tool, operation.pin)
+            if reason:
                 message = f"{dispatch.call.tool} is held back: {reason}. An engineer must run `import mcp` again."
                 raise NeverSent(message, code="tool_changed", transient=False)
+            if not operation.tool:
+                return await ask(link, operation, dispatch)
             offered = server.tools.get(operation.tool)
             if operation.pin and offered is None:
                 raise server.refusal()
@@ -64,7 +77,8 @@ class McpAdapter(Adapter):
         login = login_of(dispatch)
         with self.sessions(dispatch.target).use(dispatch.call.subject, login) as server:
             heard = await follow(await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING, login), task, dispatch)
-            return heard if isinstance(heard, Reply) else await reply_with_files(heard, dispatch)
+            read = reply_with_files if _operation(dispatch).tool else content_reply
+            return heard if isinstance(heard, Reply) else await read(heard, dispatch)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         if target.user_auth:

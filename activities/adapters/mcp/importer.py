@@ -8,7 +8,9 @@ from typing import Any
 from mcp.shared.inbound import X_MCP_HEADER_KEY
 
 from activities.adapters.mcp.adapter import McpAdapter
+from activities.adapters.mcp.import_offerings import Beside, draft_beside, read_beside, uri_prefix_for
 from activities.adapters.mcp.server import Offered
+from agent_reach import AdapterFault
 from core.base.errors import InvalidConfiguration, SetupError
 from core.catalog.entries import TARGET_KEYS
 from core.catalog.kinds.mcp import is_destructive, is_read_only
@@ -33,6 +35,12 @@ class Imported:
     notes: list[str] = field(default_factory=list)
 
 
+class Listed(dict[str, Offered]):
+    """A server's tools, with what else it offers."""
+
+    beside = Beside()
+
+
 async def list_tools(entry: Document) -> dict[str, Offered]:
     """All of them, or an error: a part of the list would remove tools that an earlier import wrote."""
     if fault := fault_in(entry, is_target=True):
@@ -41,8 +49,13 @@ async def list_tools(entry: Document) -> dict[str, Offered]:
     target = Target(**common, options={key: value for key, value in entry.items() if key not in common})
     adapter = McpAdapter()
     server = adapter.server(target)
+    listed = Listed()
     try:
         await asyncio.wait([server.check()])
+        if server.link and not server.fault:
+            listed.beside = await read_beside(server.link, server.capabilities)
+    except AdapterFault as error:
+        raise SetupError(f"Nothing was imported. {error.message}") from None
     finally:
         await adapter.aclose()
     if server.fault or not server.fully_listed:
@@ -50,7 +63,8 @@ async def list_tools(entry: Document) -> dict[str, Offered]:
         refusal = server.refusal()
         hint = f"\n{_SIGN_IN}" if refusal.credential_refused else ""
         raise SetupError(f"Nothing was imported. {refusal.message}{printed}{hint}")
-    return server.tools
+    listed.update(server.tools)
+    return listed
 
 
 def draft_tools(offered: dict[str, Offered], *, target: str, prefix: str, permissions: list[str]) -> Imported:
@@ -79,7 +93,25 @@ def draft_tools(offered: dict[str, Offered], *, target: str, prefix: str, permis
             imported.skipped.append((name, fault))
         else:
             imported.tools.append(entry)
+    if isinstance(offered, Listed):
+        shared = {"timeout_ms": TIMEOUT_MS, "category": target, **({"permissions": permissions} if permissions else {})}
+        _add_others(imported, [it | shared | {"target": target} for it in draft_beside(offered.beside, prefix)])
+        if prefix and offered.beside.has_resources:
+            imported.target_keys["uri_prefix"] = uri_prefix_for(target)
     return imported
+
+
+def _add_others(imported: Imported, entries: list[Document]) -> None:
+    for entry in entries:
+        if fault := fault_in(entry, type="mcp"):
+            imported.skipped.append((entry["capability"], fault))
+        else:
+            imported.others.append(entry)
+    prompts = sum("prompt" in it["operation"] for it in imported.others)
+    parts = [f"{prompts} prompt{'s' * (prompts != 1)}"] if prompts else []
+    parts += ["its resources" for it in imported.others if it["operation"].get("request") == "resources/read"]
+    if parts:
+        imported.notes.append(f"also imported {' and '.join(parts)}, under the same permissions.")
 
 
 def _without_headers(schema: Any) -> Any:

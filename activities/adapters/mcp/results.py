@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from pydantic_core import from_json
 
 from activities.adapters.base import Dispatch, Reply
 from activities.adapters.common.files import not_kept
+from activities.adapters.mcp.content import NOT_UTF8, TEXTUAL, make_public
 from activities.adapters.mcp.link import Message
 from agent_reach import Next, Refused
 from agent_reach.files import File
@@ -22,13 +22,14 @@ from core.base.errors import InvalidRequest, ReachError
 BLOCKS = "_content"
 MAX_ATTACHMENT_BYTES = 4 * 1024 * 1024
 MAX_FILES = 100
-_TEXTUAL = re.compile(r"^text/|[/+](json|xml|yaml)\b", re.IGNORECASE)
 
 
 async def reply_with_files(result: Message, dispatch: Dispatch) -> Reply:
     """Its binary content is also stored, so that a later call can send it on."""
     kept: dict[str, File] = {}
     content, files, warnings = result.get("content"), dispatch.files, []
+    if prefix := dispatch.target.options.get("uri_prefix"):
+        make_public(content, prefix)
     blocks = [it for it in content if isinstance(it, dict) and _bytes_of(it)] if isinstance(content, list) else []
     if not blocks or not files or result.get("isError"):
         return reply_of(result)
@@ -134,7 +135,7 @@ def _bytes_of(block: Message) -> str:
 
 def _is_text_blob(block: Message) -> bool:
     resource = _resource(block)
-    return isinstance(resource.get("blob"), str) and bool(_TEXTUAL.search(str(resource.get("mimeType"))))
+    return isinstance(resource.get("blob"), str) and bool(TEXTUAL.search(str(resource.get("mimeType"))))
 
 
 def _readable(block: Message, warnings: list[str]) -> Message:
@@ -144,7 +145,7 @@ def _readable(block: Message, warnings: list[str]) -> Message:
         with suppress(ValueError):
             content = base64.b64decode(resource.pop("blob"))
             if (text := content.decode(errors="replace")).encode() != content:
-                warnings.append("A resource is not valid UTF-8, so some characters of its text became U+FFFD.")
+                warnings.append(NOT_UTF8)
             return {**block, "resource": {**resource, "text": text}}
     return block
 

@@ -5,12 +5,14 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import structlog
 from mcp.shared.inbound import x_mcp_header_map
 from mcp_types.version import LATEST_MODERN_VERSION
 
 from activities.adapters.mcp.link import Link, Message
+from activities.adapters.mcp.prompts import Prompts
 from agent_reach import AdapterFault, NeverSent
 from core.base.background import Background
 from core.base.variables import MissingVariable
@@ -40,8 +42,28 @@ class Learnt:
 
     # It is served over HTTP in the 2026 protocol, which has no handshake.
     sessionless: bool = False
+    capabilities: Message = field(default_factory=dict)
     # The last listing. An equal definition is kept once, however many sessions are offered it.
     tools: dict[str, Offered] = field(default_factory=dict)
+
+
+async def _open(link: Link) -> Message:
+    """Returns the capabilities that the server declares in the handshake."""
+    declared: Message = {}
+    request = link.request
+
+    async def noting(method: str, params: Message, **options: Any) -> Message:
+        result = await request(method, params, **options)
+        if isinstance(result.get("capabilities"), dict):
+            declared.update({name: it for name, it in result["capabilities"].items() if it is not None})
+        return result
+
+    link.request = noting  # type: ignore[method-assign]
+    try:
+        await link.open()
+    finally:
+        del link.request
+    return declared
 
 
 class Server:
@@ -49,6 +71,8 @@ class Server:
         self.target = target
         self.recheck_s = McpOptions.model_validate(target.options).recheck_s
         self.tools: dict[str, Offered] = {}
+        self.prompts = Prompts()
+        self.capabilities: Message = {}
         # Whether a listing has ever reached its last page, so that a tool missing from `tools` is gone.
         self.fully_listed = False
         # Rises whenever `tools` may have changed.
@@ -145,7 +169,7 @@ class Server:
         link = self._new_link()
         link.login = login
         if self._learnt.sessionless:
-            link.version = LATEST_MODERN_VERSION
+            link.version, self.capabilities = LATEST_MODERN_VERSION, self._learnt.capabilities
             try:
                 await self._list(link)
             except AdapterFault as fault:
@@ -158,7 +182,7 @@ class Server:
                 return
         try:
             async with asyncio.timeout(LIST_S if self.target.url else START_S):
-                await link.open()
+                self.capabilities = await _open(link)
         except BaseException as error:
             await link.aclose()
             self.last_words = link.last_words()
@@ -166,6 +190,7 @@ class Server:
                 raise NeverSent("The server did not finish its handshake in time.", code="connect_timeout") from None
             raise
         self.last_words, self._learnt.sessionless = "", bool(self.target.url) and link.modern
+        self._learnt.capabilities = self.capabilities
         try:
             await self._list(link)
         finally:
@@ -177,10 +202,12 @@ class Server:
         found: dict[str, Offered] = {}
         cursors: set[str] = set()
         params: Message = {}
+        # Some servers have tools and declare nothing.
+        has_tools = "tools" in self.capabilities or not self.capabilities.keys() & {"prompts", "resources"}
         try:
             async with asyncio.timeout(LIST_S):
                 while True:
-                    page = await link.request("tools/list", params)
+                    page = await link.request("tools/list", params) if has_tools else {"tools": []}
                     found |= self._offered(page)
                     if not (cursor := page.get("nextCursor")):
                         break

@@ -1,8 +1,10 @@
 """Keeps MCP servers in step with the catalog, and reports the tools that no longer match their pins."""
 
 import hashlib
+import math
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import structlog
@@ -10,6 +12,7 @@ import structlog
 from activities.adapters.mcp.adapter import McpAdapter, server_key
 from activities.adapters.mcp.server import Server
 from activities.adapters.pool import Adapters
+from agent_reach import AdapterFault
 from core.base.background import Background
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
@@ -26,8 +29,18 @@ class _Watched:
     server: Server
     # The tool's own name, its name on the server, and its pin.
     pins: list[tuple[str, str, str]] = field(default_factory=list)
+    # The same for prompts.
+    prompt_pins: list[tuple[str, str, str]] = field(default_factory=list)
+    prompts_due_at: float = -math.inf
     revision: int = -1
     held: Counter[str] = field(default_factory=Counter)
+
+
+async def _list_prompts(server: Server) -> None:
+    # The last listing stands. A call lists again, and is told the cause.
+    with suppress(AdapterFault):
+        if link := server.link:
+            await server.prompts.refresh(link, server.recheck_s)
 
 
 class McpWatch:
@@ -59,7 +72,10 @@ class McpWatch:
                 continue
             if server.tools_doubtful or now - server.checked_at > server.recheck_s * IDLE_FACTOR:
                 server.check()
-            if watched.revision != server.revision:
+            if watched.prompt_pins and server.link and (server.prompts.doubtful or now > watched.prompts_due_at):
+                watched.prompts_due_at = now + server.recheck_s * IDLE_FACTOR
+                self._background.spawn(_list_prompts(server))
+            if watched.revision != server.revision + server.prompts.revision:
                 changed = True
                 self._compare(watched)
         if changed:
@@ -75,17 +91,26 @@ class McpWatch:
         for name, route in catalog.routes.items() if watched else ():
             for leg in () if route.python else route.legs:
                 if leg.target.name in watched and leg.operation.get("pin"):
-                    watched[leg.target.name].pins.append((name, leg.operation["tool"], leg.operation["pin"]))
+                    own, prompt = watched[leg.target.name], leg.operation.get("prompt")
+                    pins = own.prompt_pins if prompt else own.pins
+                    pins.append((name, prompt or leg.operation["tool"], leg.operation["pin"]))
         self._catalog, self._watched = catalog, {server_key(by_name[name]): it for name, it in watched.items()}
 
     def _compare(self, watched: _Watched) -> None:
         server, target = watched.server, watched.server.target.name
-        watched.revision, watched.held = server.revision, Counter()
-        for name, tool, pin in watched.pins:
-            if not (reason := server.objection(tool, pin)):
+        watched.revision, watched.held = server.revision + server.prompts.revision, Counter()
+        compared = [
+            (name, pin, server.objection(tool, pin), server.tools[tool].pin if tool in server.tools else None)
+            for name, tool, pin in watched.pins
+        ]
+        compared += [
+            (name, pin, server.prompts.objection(prompt, pin), (server.prompts.pins or {}).get(prompt))
+            for name, prompt, pin in watched.prompt_pins
+        ]
+        for name, pin, reason, found in compared:
+            if not reason:
                 continue
             watched.held[name] += 1
-            found = server.tools[tool].pin if tool in server.tools else None
             # The same on every replica and after a restart, so that people hear of one change once.
             event_id = f"tool.changed:{hashlib.sha256(repr((target, name, pin, found)).encode()).hexdigest()[:32]}"
             if event_id not in self._reported:

@@ -3,16 +3,24 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from core.catalog.kinds.base import Kind, Operation, Options
 from core.catalog.kinds.http import HttpOptions
 from core.catalog.targets import Target
+from core.catalog.tools import EntryKind, Idempotency, McpRequest
 
 MAX_SESSIONS = 1000
 MAX_PROCESSES = 20
+# Before 2026. Since then it is `INVALID_PARAMS`.
+RESOURCE_NOT_FOUND = -32002
+# The method of each list, the key of its items, and the key of an item's address.
+LISTS = {
+    "resources": ("resources/list", "resources", "uri"),
+    "templates": ("resources/templates/list", "resourceTemplates", "uriTemplate"),
+}
 
 
 class McpOptions(Options):
@@ -38,6 +46,11 @@ class McpOptions(Options):
         default=None,
         gt=0,
         description=f"For each worker process. By default {MAX_SESSIONS}, or {MAX_PROCESSES} for a `command`.",
+    )
+    uri_prefix: str = Field(
+        default="",
+        pattern=r"^([a-z][a-z0-9+.-]*[:+][^\s{}$]*)?$",
+        description="Stands before the URIs of its resources, such as `reach://docs/`.",
     )
 
     @property
@@ -66,18 +79,44 @@ class McpOptions(Options):
 
 
 class McpOperation(Operation):
-    tool: str = Field(min_length=1, description="The tool's name on the server.")
+    tool: str = Field(default="", description="The tool's name on the server.")
+    prompt: str = Field(default="", description="In place of `tool`: a prompt's name on the server.")
+    listed: dict[str, Any] = Field(default={}, description="How a prompt is listed: its `name`, `title` and `icons`.")
+    request: McpRequest | None = Field(default=None, description="In place of `tool`: resources, or completion.")
     pin: str | None = Field(
         default=None,
         pattern=r"^sha256:[0-9a-f]{32}$",
         description="A digest of its definition, from `import mcp`. While the server's differs, the tool is held back.",
     )
 
+    @model_validator(mode="after")
+    def _one_thing(self) -> Self:
+        if sum(map(bool, (self.tool, self.prompt, self.request))) != 1:
+            raise ValueError("it needs one of 'tool', 'prompt' and 'request'")
+        if self.request and self.pin:
+            raise ValueError("a 'pin' belongs to a 'tool' or a 'prompt'")
+        return self
+
+    @property
+    def kind(self) -> EntryKind:
+        return self.request or ("prompt" if self.prompt else "tool")
+
+    def default_idempotency(self) -> Idempotency:
+        return "none" if self.tool else "query_safe"
+
 
 def pin_of(definition: Mapping[str, Any]) -> str:
     """Covers what a model reads of a tool, and the hint that decided whether calls may be repeated."""
     parts = [definition.get(key) or None for key in ("description", "inputSchema", "outputSchema")]
-    text = json.dumps([*parts, is_read_only(definition)], sort_keys=True, default=str)
+    return _digest([*parts, is_read_only(definition)])
+
+
+def prompt_pin_of(definition: Mapping[str, Any]) -> str:
+    return _digest([definition.get(key) or None for key in ("description", "arguments")])
+
+
+def _digest(parts: list[Any]) -> str:
+    text = json.dumps(parts, sort_keys=True, default=str)
     return f"sha256:{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
