@@ -1,14 +1,16 @@
 """Carries MCP between standard input and output and a gateway's `/mcp`. It sends nothing twice."""
 
 import asyncio
+import contextlib
 import sys
 import threading
+from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 import mcp_types as types
-from mcp.shared.inbound import encode_header_value
+from mcp.shared.inbound import NAME_BEARING_METHODS, encode_header_value, mcp_param_headers, x_mcp_header_map
 from pydantic_core import from_json, to_json
 
 from core.auth.binding import USER_HEADER
@@ -17,6 +19,7 @@ from core.base.errors import SetupError
 Message = dict[str, Any]
 
 _CONNECT_S = 10
+_SESSION = "Mcp-Session-Id"
 _BROKE_OFF = (
     "The connection to the gateway broke, so the call may be running. To find out, call again with exactly the same "
     "arguments: the gateway joins that to a write whose answer it could not deliver."
@@ -53,6 +56,9 @@ class Bridge:
         self._http = http
         self._endpoint = endpoint
         self._version = ""
+        self._session = ""
+        # By tool, the arguments that its listing wants repeated in headers.
+        self._in_headers: dict[str, dict[tuple[str, ...], str]] = {}
         self._open: dict[bytes, asyncio.Task[None]] = {}
 
     async def run(self) -> None:
@@ -75,24 +81,37 @@ class Bridge:
             message = from_json(line.removeprefix(b"\xef\xbb\xbf"))
         except ValueError:
             return _print(_error(None, types.PARSE_ERROR, "The line is not JSON."))
+        if isinstance(message, list) and message:
+            tasks.create_task(self._forward({"id": None, "method": ""}, {}, batch=message))
+            return None
         if not isinstance(message, dict) or not isinstance(params := message.get("params") or {}, dict):
             return _print(_error(None, types.INVALID_REQUEST, "A line must hold one JSON-RPC message."))
-        if message.get("method") == "notifications/cancelled":
-            # Hanging up tells the gateway that the answer was not delivered, so a repeated write joins this one.
-            if task := self._open.get(to_json(params.get("requestId"))):
-                task.cancel()
-        elif "method" in message and "id" in message:
+        if "method" in message and "id" in message:
             key = to_json(message["id"])
             self._open[key] = task = tasks.create_task(self._forward(message, params))
             task.add_done_callback(lambda _: self._open.pop(key, None))
-        # The gateway keeps no session, so no other notification concerns it.
+            return None
+        cancels = message.get("method") == "notifications/cancelled"
+        # Hanging up is how 2026 cancels. It also says that the answer was not delivered, so a repeated write joins.
+        if cancels and (given_up := self._open.get(to_json(params.get("requestId")))):
+            given_up.cancel()
+        # No other notification concerns the gateway.
+        if self._session and (cancels or "method" not in message):
+            tasks.create_task(self._tell(message))
         return None
 
-    async def _forward(self, request: Message, params: Message) -> None:
+    async def _tell(self, message: Message) -> None:
+        """A cancellation, or the answer to a question. Neither has a reply in which to report a failure."""
+        with contextlib.suppress(httpx.HTTPError):
+            await self._http.post(self._endpoint, content=to_json(message), headers=self._headers(message, {}))
+
+    async def _forward(self, request: Message, params: Message, batch: list[Any] | None = None) -> None:
+        body, headers = to_json(batch or request), self._headers(request, params)
         try:
-            response = await self._http.post(
-                self._endpoint, content=to_json(request), headers=self._headers(request, params)
-            )
+            async with self._http.stream("POST", self._endpoint, content=body, headers=headers) as response:
+                if response.headers.get("content-type", "").startswith("text/event-stream"):
+                    return await self._relay(request, response, len(_requests_in(batch)) if batch else 1)
+                await response.aread()
         except (httpx.ConnectError, httpx.ConnectTimeout):
             where = f"{self._endpoint.scheme}://{self._endpoint.netloc.decode()}"
             return _print(_failure(request, f"The gateway at {where} cannot be reached. Nothing was sent."))
@@ -102,24 +121,56 @@ class Bridge:
             reply = response.json()
         except ValueError:
             reply = None
+        if batch and response.is_success:
+            return _print(reply) if reply else None
         if not isinstance(reply, dict) or "jsonrpc" not in reply:
             error = reply.get("error") if isinstance(reply, dict) else None
             said = error.get("message") if isinstance(error, dict) else _BROKE_OFF * response.is_server_error
             return _print(_failure(request, f"The gateway answered HTTP {response.status_code}. {said}".strip()))
         if request["method"] == "initialize" and "result" in reply:
-            self._version = reply["result"]["protocolVersion"]
+            self._version, self._session = reply["result"]["protocolVersion"], response.headers.get(_SESSION, "")
+        if request["method"] == "tools/list" and "result" in reply:
+            self._in_headers |= {it["name"]: x_mcp_header_map(it["inputSchema"]) for it in reply["result"]["tools"]}
         return _print({**reply, "id": request["id"]})
 
+    async def _relay(self, request: Message, response: httpx.Response, owed: int) -> None:
+        async for message in _events(response):
+            _print(message)
+            owed -= "method" not in message
+        if owed > 0:
+            _print(_failure(request, _BROKE_OFF))
+
     def _headers(self, request: Message, params: Message) -> dict[str, str]:
-        meta = params.get("_meta")
+        meta, method = params.get("_meta"), str(request.get("method", ""))
         stated = meta.get(types.PROTOCOL_VERSION_META_KEY) if isinstance(meta, dict) else None
         headers = {
             "Content-Type": "application/json",
             "MCP-Protocol-Version": stated or self._version,
-            "Mcp-Method": request["method"],
-            "Mcp-Name": params.get("name"),
+            _SESSION: self._session,
+            "Mcp-Method": method,
+            "Mcp-Name": params.get(NAME_BEARING_METHODS.get(method, "taskId")),
         }
-        return {name: encode_header_value(str(value)) for name, value in headers.items() if value}
+        said = {name: encode_header_value(str(value)) for name, value in headers.items() if value}
+        if method == "tools/call" and isinstance(arguments := params.get("arguments"), dict):
+            said |= mcp_param_headers(self._in_headers.get(str(params.get("name")), {}), arguments)
+        return said
+
+
+async def _events(response: httpx.Response) -> AsyncIterator[Message]:
+    """The gateway puts each message on one line. Read as text, lines would also end at U+2028 inside a string."""
+    line = bytearray()
+    async for chunk in response.aiter_bytes():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            line += end
+            if line.startswith(b"data:"):
+                yield from_json(line[5:])
+            line.clear()
+        line += rest
+
+
+def _requests_in(batch: list[Any]) -> list[Message]:
+    return [it for it in batch if isinstance(it, dict) and "method" in it and "id" in it]
 
 
 def _failure(request: Message, text: str) -> Message:
@@ -134,6 +185,6 @@ def _error(request_id: Any, code: int, text: str) -> Message:
     return {"jsonrpc": "2.0", "id": request_id, "error": {"code": code, "message": text}}
 
 
-def _print(message: Message) -> None:
+def _print(message: Message | list[Message]) -> None:
     sys.stdout.buffer.write(to_json(message) + b"\n")
     sys.stdout.buffer.flush()

@@ -1,0 +1,113 @@
+"""What a client has said of itself, known to every replica.
+
+A 2026 client repeats it in each request. A 2025 client says it once, in `initialize`, so it is made to remember, by a
+session id that it sends with each request. The id grants nothing, and is never used apart from the credential.
+"""
+
+import contextlib
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server.context import ServerRequestContext
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from redis import RedisError
+from redis.asyncio import Redis
+from starlette.requests import Request
+
+from core.base.redis_keys import key_in
+from core.base.vault import Vault
+from core.messages.questions import Ability
+
+Context = ServerRequestContext[Any, Request]
+
+SESSION_HEADER = "Mcp-Session-Id"
+LEVELS: tuple[str, ...] = get_args(types.LoggingLevel)
+_ABILITIES: tuple[Ability, ...] = get_args(Ability)
+_SESSION = re.compile(r"([a-z]{1,16}\.){0,8}[0-9a-f]{32}")
+_FIRST_WITH_URLS = "2025-11-25"
+_LEVEL_KEPT_S = 7 * 24 * 3600
+_CANCELLATION_KEPT_S = 60
+
+
+def session_for(initialize: Mapping[str, Any] | None) -> str | None:
+    try:
+        asked = types.InitializeRequestParams.model_validate(initialize)
+    except ValueError:
+        return None
+    declared = _declared(asked.capabilities) - ({"url"} if asked.protocol_version < _FIRST_WITH_URLS else set())
+    return ".".join([*sorted(declared), secrets.token_hex(16)])
+
+
+def session_of(request: Request) -> str | None:
+    given = request.headers.get(SESSION_HEADER)
+    return given if given and _SESSION.fullmatch(given) else None
+
+
+def is_2025(context: Context) -> bool:
+    return context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
+
+
+def abilities_of(context: Context) -> frozenset[Ability]:
+    assert context.request
+    if not is_2025(context):
+        return _declared(context.session.client_capabilities)
+    named = (session_of(context.request) or "").split(".")
+    return frozenset(ability for ability in _ABILITIES if ability in named)
+
+
+def _declared(capabilities: types.ClientCapabilities | None) -> frozenset[Ability]:
+    if capabilities is None:
+        return frozenset()
+    asks = capabilities.elicitation
+    has: dict[Ability, bool] = {
+        # Naming no mode means forms.
+        "form": asks is not None and (asks.form is not None or asks.url is None),
+        "url": asks is not None and asks.url is not None,
+        "sampling": capabilities.sampling is not None,
+        "roots": capabilities.roots is not None,
+    }
+    return frozenset(ability for ability, declared in has.items() if declared)
+
+
+class Sessions:
+    """What a 2025 client says in one request about its others."""
+
+    def __init__(self, redis: Redis, vault: Vault) -> None:
+        self._redis = redis
+        self._vault = vault
+
+    async def set_level(self, context: Context, params: types.SetLevelRequestParams) -> types.EmptyResult:
+        assert context.request
+        if key := self._key(context.request, "level"):
+            try:
+                await self._redis.set(key, params.level, ex=_LEVEL_KEPT_S)
+            except (RedisError, OSError):
+                raise MCPError(code=types.INTERNAL_ERROR, message="Redis is not available. Try again.") from None
+        return types.EmptyResult()
+
+    async def level(self, request: Request) -> str:
+        return await self._read(self._key(request, "level")) or LEVELS[0]
+
+    async def cancel(self, request: Request, request_id: types.RequestId) -> None:
+        """Without a session it is dropped: two clients with one key number their requests alike."""
+        if key := self._key(request, "cancelled", request_id):
+            with contextlib.suppress(RedisError, OSError):
+                await self._redis.set(key, "yes", ex=_CANCELLATION_KEPT_S)
+
+    async def is_cancelled(self, request: Request, request_id: types.RequestId | None) -> bool:
+        return bool(await self._read(self._key(request, "cancelled", request_id)))
+
+    async def _read(self, key: str | None) -> str | None:
+        with contextlib.suppress(RedisError, OSError):
+            if key and (value := await self._redis.get(key)):
+                return str(value.decode())
+        return None
+
+    def _key(self, request: Request, *what: Any) -> str | None:
+        caller, session = request.scope["state"]["caller"], session_of(request)
+        whose = (caller.tenant, caller.id, caller.bound_user, session)
+        return session and key_in(self._redis, f"mcp:{self._vault.digest(*whose, *what)}")
