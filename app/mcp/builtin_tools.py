@@ -1,6 +1,6 @@
 """The tools that `/mcp` offers whatever the catalog holds: what a model reads of them, and what they accept."""
 
-from typing import Any
+from typing import Any, Literal
 
 import mcp_types as types
 from pydantic import AliasChoices, Field
@@ -10,6 +10,7 @@ from core.calls.requests import MAX_WAIT_MS, Label
 from core.catalog.repair import unquoted as unquoted
 
 SEARCH, CALL, CHAIN, RESULT, CANCEL = "search_tools", "call_tool", "run_chain", "get_result", "cancel_call"
+ANSWER = "answer_call"
 # Below the 60 s after which most clients give up on a request.
 WAIT_MS = 25_000
 FOLLOW_UP_WAIT_MS = 10_000
@@ -19,6 +20,8 @@ INSTRUCTIONS = (
     f"{CALL}. A call that is still running, or waits for a person's approval, answers with an invocation_id: follow "
     f"it with {RESULT}, and never make the call again."
 )
+
+AS_TASK = types.ToolExecution(task_support="optional")
 
 
 class Handle(Frozen):
@@ -31,18 +34,26 @@ class FollowUp(Handle):
     select: str | None = Field(default=None, max_length=1000)
 
 
+class Answer(Handle):
+    action: Literal["accept", "decline", "cancel"]
+    content: dict[str, Any] | None = None
+    round: Label | None = None
+    wait_ms: int = Field(default=WAIT_MS, ge=0, le=MAX_WAIT_MS)
+
+
 def _field(kind: str, description: str, **more: Any) -> dict[str, Any]:
     return {"type": kind, "description": description, **more}
 
 
-def _tool(name: str, description: str, fields: dict[str, Any], **hints: bool) -> types.Tool:
-    """The first field is the one that is required."""
+def _tool(name: str, description: str, fields: dict[str, Any], required: int = 1, **hints: bool) -> types.Tool:
+    """The first fields are those that are required."""
     return types.Tool(
         name=name,
         title=name.replace("_", " ").capitalize(),
         description=description,
-        input_schema={"type": "object", "properties": fields, "required": list(fields)[:1]},
+        input_schema={"type": "object", "properties": fields, "required": list(fields)[:required]},
         annotations=types.ToolAnnotations.model_validate(hints),
+        execution=AS_TASK if name in (CALL, CHAIN) else None,
     )
 
 
@@ -130,4 +141,17 @@ FIXED = [
     ),
     *FOLLOWING,
 ]
-FIXED_NAMES = frozenset(tool.name for tool in FIXED)
+# Listed only where a target can ask.
+ANSWERING = _tool(
+    ANSWER,
+    "Give the user's answer to the question of a call whose status is input_required. Never answer for them.",
+    {
+        **_HANDLE,
+        "action": {"type": "string", "enum": ["accept", "decline", "cancel"]},
+        "content": _field("object", "To accept a form, what fits its schema.", **_OPEN),
+        "round": _field("string", "As given with the question."),
+    },
+    required=2,
+    readOnlyHint=False,
+)
+FIXED_NAMES = frozenset(tool.name for tool in (*FIXED, ANSWERING))

@@ -7,6 +7,7 @@ session id that it sends with each request. The id grants nothing, and is never 
 import contextlib
 import re
 import secrets
+import time
 from collections.abc import Mapping
 from typing import Any, get_args
 
@@ -28,9 +29,12 @@ SESSION_HEADER = "Mcp-Session-Id"
 LEVELS: tuple[str, ...] = get_args(types.LoggingLevel)
 _ABILITIES: tuple[Ability, ...] = get_args(Ability)
 _SESSION = re.compile(r"([a-z]{1,16}\.){0,8}[0-9a-f]{32}")
-_FIRST_WITH_URLS = "2025-11-25"
+TASKS = "io.modelcontextprotocol/tasks"
+FIRST_WITH_TASKS = _FIRST_WITH_URLS = "2025-11-25"
 _LEVEL_KEPT_S = 7 * 24 * 3600
 _CANCELLATION_KEPT_S = 60
+# How long a replica goes by the level that it knows, so that a run of calls does not ask for it each time.
+_LEVEL_TRUSTED_S = 1
 
 
 def session_for(initialize: Mapping[str, Any] | None) -> str | None:
@@ -59,6 +63,17 @@ def abilities_of(context: Context) -> frozenset[Ability]:
     return frozenset(ability for ability in _ABILITIES if ability in named)
 
 
+def asks_for_task(context: Context) -> bool:
+    """In 2025 the client decides, for each call."""
+    return context.protocol_version == FIRST_WITH_TASKS and (context.params or {}).get("task") is not None
+
+
+def takes_tasks(context: Context) -> bool:
+    """In 2026 the server decides."""
+    capabilities = None if is_2025(context) else context.session.client_capabilities
+    return bool(capabilities and TASKS in (capabilities.extensions or ()))
+
+
 def _declared(capabilities: types.ClientCapabilities | None) -> frozenset[Ability]:
     if capabilities is None:
         return frozenset()
@@ -79,6 +94,8 @@ class Sessions:
     def __init__(self, redis: Redis, vault: Vault) -> None:
         self._redis = redis
         self._vault = vault
+        self._levels: dict[tuple[str, str], str | None] = {}
+        self._levels_until = 0.0
 
     async def set_level(self, context: Context, params: types.SetLevelRequestParams) -> types.EmptyResult:
         assert context.request
@@ -87,10 +104,27 @@ class Sessions:
                 await self._redis.set(key, params.level, ex=_LEVEL_KEPT_S)
             except (RedisError, OSError):
                 raise MCPError(code=types.INTERNAL_ERROR, message="Redis is not available. Try again.") from None
+            self._levels = {}
         return types.EmptyResult()
 
-    async def level(self, request: Request) -> str:
-        return await self._read(self._key(request, "level")) or LEVELS[0]
+    async def levels_of(self, context: Context) -> tuple[str, ...]:
+        """Those of the log lines that the client has asked for."""
+        assert context.request
+        if not is_2025(context):
+            least = ((context.params or {}).get("_meta") or {}).get(types.LOG_LEVEL_META_KEY)
+        else:
+            least = await self._level(context.request)
+        return LEVELS[LEVELS.index(least) :] if least in LEVELS else ()
+
+    async def _level(self, request: Request) -> str | None:
+        if (session := session_of(request)) is None:
+            return None
+        if (now := time.monotonic()) > self._levels_until:
+            self._levels, self._levels_until = {}, now + _LEVEL_TRUSTED_S
+        known, whose = self._levels, (request.scope["state"]["caller"].id, session)
+        if whose not in known:
+            known[whose] = await self._read(self._key(request, "level"))
+        return known[whose]
 
     async def cancel(self, request: Request, request_id: types.RequestId) -> None:
         """Without a session it is dropped: two clients with one key number their requests alike."""

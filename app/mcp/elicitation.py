@@ -1,37 +1,117 @@
-"""A link to connect an account, offered as a URL elicitation to the clients that take one."""
+"""Questions in the shapes in which MCP clients take them: a target's own, and the link to connect an account."""
 
+import hmac
 import secrets
 from collections.abc import Mapping
 from typing import Any
 
 import mcp_types as types
-from mcp.server.context import ServerRequestContext
+from mcp import MCPError
 from mcp.shared.exceptions import UrlElicitationRequiredError
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from starlette.requests import Request
 
-from agent_reach import ErrorInfo
+from agent_reach import ErrorInfo, Result, Status
 from agent_reach.prose import describe_error
+from app.mcp.clients import Context, abilities_of, is_2025
+from core.base.vault import Vault
+from core.messages.questions import ELICIT, Ability, Question, Round
 
-SESSION_HEADER = "Mcp-Session-Id"
-# A 2025 client says what it takes once, in `initialize`, and the gateway keeps nothing. So the client is made to
-# remember, by a session id that it sends with each request. The id grants nothing.
-_TAKES_URLS = "url-elicitation."
-_FIRST_WITH_URLS = "2025-11-25"
-_QUESTION = "connect"
+_CALL, _CONNECT = "call", "connect"
+_NEEDS: dict[str, Ability] = {"sampling/createMessage": "sampling", "roots/list": "roots"}
 
 
-def session_for(initialize: Mapping[str, Any] | None) -> str | None:
-    try:
-        asked = types.InitializeRequestParams.model_validate(initialize)
-    except ValueError:
+class RequestStates:
+    """What a 2026 client brings back with its answers. It holds only for that caller, method and name."""
+
+    def __init__(self, vault: Vault) -> None:
+        self._vault = vault
+
+    def asking(self, context: Context, call_id: str, asked: Round) -> types.InputRequiredResult:
+        return self._required(context, asked.questions, f"{_CALL}:{asked.id}:{call_id}")
+
+    def connecting(self, context: Context, target: str, question: Question) -> types.InputRequiredResult:
+        return self._required(context, {_CONNECT: question}, f"{_CONNECT}:{target}")
+
+    def call_in(self, context: Context) -> tuple[str, str] | None:
+        """The call that the request goes on with, and the round that it answers."""
+        round_id, _, call_id = (self._opened(context, _CALL) or "").partition(":")
+        return (call_id, round_id) if call_id else None
+
+    def target_in(self, context: Context) -> str | None:
+        return self._opened(context, _CONNECT)
+
+    def being_connected(self, context: Context) -> str | None:
+        """The target whose link the user has agreed to open. That says nothing of whether they have finished there."""
+        return self.target_in(context) if responses_in(context).get(_CONNECT, {}).get("action") == "accept" else None
+
+    def _required(self, context: Context, questions: Mapping[str, Question], state: str) -> types.InputRequiredResult:
+        requests = {key: question.model_dump() for key, question in questions.items()}
+        return types.InputRequiredResult.model_validate(
+            {"inputRequests": requests, "requestState": f"{state}:{self._signature(context, state)}"}
+        )
+
+    def _opened(self, context: Context, kind: str) -> str | None:
+        if (given := (context.params or {}).get("requestState")) is None or is_2025(context):
+            return None
+        state, _, signature = given.rpartition(":")
+        if not hmac.compare_digest(signature.encode(), self._signature(context, state).encode()):
+            raise MCPError(code=types.INVALID_PARAMS, message="The requestState was not given for this request.")
+        found, _, rest = state.partition(":")
+        return str(rest) if found == kind else None
+
+    def _signature(self, context: Context, state: str) -> str:
+        assert context.request
+        caller, params = context.request.scope["state"]["caller"], context.params or {}
+        request = (context.method, params.get("name"), params.get("uri"))
+        return self._vault.digest("requestState", caller.tenant, caller.id, caller.bound_user, *request, state)
+
+
+def responses_in(context: Context) -> Mapping[str, Mapping[str, Any]]:
+    return {} if is_2025(context) else (context.params or {}).get("inputResponses") or {}
+
+
+def round_for(context: Context, result: Result) -> Round | None:
+    """Those of the call's open questions that this client can be asked."""
+    if result.round is None:
         return None
-    takes_urls = asked.protocol_version >= _FIRST_WITH_URLS and _declares_urls(asked.capabilities)
-    return _TAKES_URLS + secrets.token_hex(16) if takes_urls else None
+    asked, abilities = Round.model_validate(result.round), abilities_of(context)
+    questions = {key: question for key, question in asked.questions.items() if _need_of(question) in abilities}
+    return asked.model_copy(update={"questions": questions}) if questions else None
 
 
-def has_session(request: Request) -> bool:
-    return request.headers.get(SESSION_HEADER, "").startswith(_TAKES_URLS)
+def _need_of(question: Question) -> Ability | None:
+    if question.method == ELICIT:
+        return "url" if "url" in question.params else "form"
+    return _NEEDS.get(question.method)
+
+
+def as_request(call_id: str, asked: Round, meta: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The round's first question, for a 2025 client. Its id tells any replica what the response answers."""
+    key, question = next(iter(asked.questions.items()))
+    params = dict(question.params)
+    if "url" in params:
+        params = {"mode": "url", "elicitationId": asked.id, **params}
+    if meta:
+        params["_meta"] = {**(params.get("_meta") or {}), **meta}
+    request_id = f"{secrets.token_hex(4)}/{call_id}/{asked.id}/{key}"
+    return {"jsonrpc": "2.0", "id": request_id, "method": question.method, "params": params}
+
+
+def asked_by(request_id: types.RequestId | None) -> tuple[str, str, str] | None:
+    """The call, the round and the key in the id of `as_request`."""
+    match str(request_id).split("/", 3):
+        case [_, call_id, round_id, key] if "\0" not in call_id:
+            return call_id, round_id, key
+    return None
+
+
+def require_abilities(context: Context, answer: types.CallToolResult) -> None:
+    """Passes on a 2026 server's word that it needs what this client has not declared."""
+    match answer.structured_content:
+        case {"status": Status.FAILED, "error": {"detail": {"data": {"requiredCapabilities": dict(needed)}}}}:
+            lacking: dict[str, Any] = {name: {} for name in _NEEDS.values() if name in needed and name not in abilities_of(context)}
+            if lacking and not is_2025(context):
+                message = f"This tool needs a client that offers {' and '.join(lacking)}."
+                raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": lacking})
 
 
 def link_in(answer: types.CallToolResult) -> dict[str, Any]:
@@ -43,33 +123,16 @@ def link_in(answer: types.CallToolResult) -> dict[str, Any]:
     return error if error.get("connect_url") else {}
 
 
-def offer(
-    context: ServerRequestContext[Any, Request], params: types.CallToolRequestParams, answer: types.CallToolResult
-) -> types.InputRequiredResult | None:
+def offer(context: Context, answer: types.CallToolResult, states: RequestStates) -> types.InputRequiredResult | None:
     """What to answer with in place of `answer`. In 2025 that is an error of the protocol, which is raised."""
-    assert context.request
-    if not (error := link_in(answer)):
+    if not (error := link_in(answer)) or "url" not in abilities_of(context):
         return None
     target = error["connection"]
-    asked = types.ElicitRequestURLParams(message=f"Connect your account at {target}.", url=error["connect_url"])
-    if context.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
-        if not has_session(context.request):
-            return None
-        asked.elicitation_id = secrets.token_hex(16)
+    params = {"mode": "url", "message": f"Connect your account at {target}.", "url": error["connect_url"]}
+    if is_2025(context):
+        asked = types.ElicitRequestURLParams.model_validate({**params, "elicitationId": secrets.token_hex(16)})
         raise UrlElicitationRequiredError([asked], describe_error(ErrorInfo.model_validate(error)))
     # After one round the model gets the refusal, and can talk to its user.
-    if params.request_state == target or not _declares_urls(context.session.client_capabilities):
+    if states.target_in(context) == target:
         return None
-    return types.InputRequiredResult(
-        input_requests={_QUESTION: types.ElicitRequest(params=asked)}, request_state=target
-    )
-
-
-def being_connected(params: types.CallToolRequestParams) -> str | None:
-    """The target whose link the user has agreed to open. That says nothing of whether they have finished there."""
-    reply = (params.input_responses or {}).get(_QUESTION)
-    return params.request_state if isinstance(reply, types.ElicitResult) and reply.action == "accept" else None
-
-
-def _declares_urls(capabilities: types.ClientCapabilities | None) -> bool:
-    return bool(capabilities and capabilities.elicitation and capabilities.elicitation.url is not None)
+    return states.connecting(context, target, Question(method=ELICIT, params=params))

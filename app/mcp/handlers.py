@@ -8,17 +8,17 @@ from typing import Any, TypeVar
 
 import mcp_types as types
 from mcp import MCPError
-from mcp.server.context import ServerRequestContext
 from pydantic import BaseModel, ValidationError
-from starlette.requests import Request
 
-from agent_reach import Status
+from agent_reach import Result, Status
 from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, elicitation, results
 from app.mcp.address import lists_all, longest_wait_ms
+from app.mcp.clients import Context, asks_for_task
+from app.mcp.driver import Driver
 from app.mcp.files import add_files
 from app.mcp.listing import AS_THEY_ARE, own_name, page_of, renaming_of
-from app.services.calls import Calls
+from app.services.calls import Input
 from app.services.chains import Chains
 from app.services.files import FileAccess
 from app.services.tools import Tools
@@ -28,8 +28,8 @@ from core.calls.admission import Origin
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.catalog.live import LiveCatalog
 from core.discovery.messages import DiscoverRequest
+from core.store.database import StoreDown
 
-Context = ServerRequestContext[Any, Request]
 Model = TypeVar("Model", bound=BaseModel)
 
 META_PREFIX = "agent-reach/"
@@ -73,45 +73,93 @@ class Asking:
 
 class Handlers:
     def __init__(
-        self, live: LiveCatalog, tools: Tools, calls: Calls, chains: Chains, files: FileAccess, public_url: str | None
+        self, live: LiveCatalog, tools: Tools, driver: Driver, chains: Chains, files: FileAccess, public_url: str | None
     ) -> None:
         self._files, self._public_url = files, public_url
-        self._live, self._tools, self._calls, self._chains = live, tools, calls, chains
+        self.driver = driver
+        self._live, self._tools, self._calls = live, tools, driver.calls
+        self._chains = replace(chains, calls=self._calls)
         self._builtin = {
             builtin_tools.SEARCH: self._search,
             builtin_tools.CALL: self._call,
             builtin_tools.CHAIN: self._chain,
             builtin_tools.RESULT: self._result,
             builtin_tools.CANCEL: self._cancel,
+            builtin_tools.ANSWER: self._give_input,
         }
 
     async def list_tools(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         assert context.request
+        may_ask = any(target.type == "mcp" for target in self._live.current.targets.values())
+        answering = [builtin_tools.ANSWERING] if may_ask else []
         if not lists_all(context.request):
-            return types.ListToolsResult(tools=builtin_tools.FIXED)
+            return types.ListToolsResult(tools=[*builtin_tools.FIXED, *answering])
         asking = _asking(context)
         try:
             stated, _ = asking.read(RequestContext, {})
             catalog, _, allowed = self._tools.visible(asking.caller, stated.user)
         except ReachError as refusal:
             raise MCPError(code=types.INVALID_REQUEST, message=refusal.message) from None
-        return await page_of(catalog, allowed, params.cursor if params else None)
+        page = await page_of(catalog, allowed, cursor := params.cursor if params else None)
+        page.tools += [] if cursor else answering
+        return page
 
     async def call_tool(
         self, context: Context, params: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
+    ) -> types.CallToolResult | types.InputRequiredResult | dict[str, Any]:
         assert context.request
-        asking = _asking(context)
-        if target := elicitation.being_connected(params):
-            answer = await self._run_when_connected(asking, params, target)
-        else:
-            answer = await self._run(asking, params.name, params.arguments or {})
-        if answer.is_error and (question := elicitation.offer(context, params, answer)):
+        asking, direct = _asking(context), params.name not in self._builtin
+
+        async def make(origin: Origin) -> types.CallToolResult:
+            attended = replace(asking, origin=origin)
+            if target := self.driver.states.being_connected(context):
+                return await self._run_when_connected(attended, params, target)
+            return await self._run(attended, params.name, params.arguments or {})
+
+        # A model that says how long to wait is not kept longer.
+        timed = not direct and "wait_ms" in (params.arguments or {})
+        answer = await self.driver.drive(
+            context,
+            make,
+            lambda result: self._shown(asking, result, direct=direct),
+            origin=asking.origin,
+            timed=timed,
+            may_be_task=direct or params.name in (builtin_tools.CALL, builtin_tools.CHAIN),
+        )
+        if not isinstance(answer, types.CallToolResult):
+            return answer
+        if answer.is_error and (question := elicitation.offer(context, answer, self.driver.states)):
             return question
+        if answer.is_error and direct:
+            elicitation.require_abilities(context, answer)
+        if answer.is_error and not answer.meta and asks_for_task(context):
+            # A refusal makes no call, so there is no task, and its client can read no other result.
+            raise MCPError(code=types.INVALID_PARAMS, message=results.text_of(answer), data=answer.structured_content)
+        return await self._with_files(context, asking, answer)
+
+    async def task_result(self, context: Context, result: Result) -> types.CallToolResult:
+        asking = _asking(context)
+        return await self._with_files(context, asking, await self._shown(asking, result, direct=asking.lists_all))
+
+    async def _with_files(self, context: Context, asking: Asking, answer: types.CallToolResult) -> types.CallToolResult:
+        assert context.request
         if described := results.files_of(answer):
             base_url = self._public_url or str(context.request.base_url)
             await add_files(answer, described, self._files, asking.caller, base_url)
         return answer
+
+    async def _shown(
+        self, asking: Asking, result: Result, *, direct: bool = False, selected: bool = False
+    ) -> types.CallToolResult:
+        try:
+            row = await self._calls.readable(asking.caller, result.invocation_id)
+            # A chain from the configuration is a tool, and answers like one.
+            if row.outline is not None and row.tool not in self._live.current.chains and not selected:
+                return results.of_chain(await self._chains.get(asking.caller, row.id, 0, asking.origin))
+        except StoreDown:
+            # The call is accepted, so this must not look like a refusal.
+            return results.of_result(result, direct=direct)
+        return results.of_result(self._names(asking, row.tool).result(result), direct=direct)
 
     async def _run_when_connected(
         self, asking: Asking, params: types.CallToolRequestParams, target: str
@@ -131,7 +179,7 @@ class Handlers:
             if handle := self._builtin.get(tool):
                 # Models fill optional arguments with null or "", and send objects as text.
                 given = {
-                    name: builtin_tools.unquoted(value) if name in ("arguments", "user", "steps") else value
+                    name: builtin_tools.unquoted(value) if name in ("arguments", "user", "steps", "content") else value
                     for name, value in arguments.items()
                     if value is not None and value != ""
                 }
@@ -185,11 +233,13 @@ class Handlers:
         if asked.offset is not None and result.truncated:
             page = await calls.page(asking.caller, call_id, asked.offset, select=asked.select)
             return results.of_page(call_id, asked.offset, page, asked.select)
-        row = await calls.readable(asking.caller, call_id)
-        # A chain from the configuration is a tool, and answers like one.
-        if row.outline is not None and row.tool not in self._live.current.chains and not asked.select:
-            return results.of_chain(await self._chains.get(asking.caller, call_id, 0, asking.origin))
-        return results.of_result(self._names(asking, row.tool).result(result))
+        return await self._shown(asking, result, selected=bool(asked.select))
+
+    async def _give_input(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
+        asked, _ = asking.read(builtin_tools.Answer, arguments)
+        given = Input(**asked.model_dump(exclude={"invocation_id"}))
+        result = await self._calls.give_input(asking.caller, asked.invocation_id, given, asking.origin)
+        return await self._shown(asking, result)
 
     async def _cancel(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         asked, _ = asking.read(builtin_tools.Handle, arguments)

@@ -10,7 +10,7 @@ from mcp import MCPError
 
 from agent_reach.names import REWRITTEN, Renaming, exported_name, listed_argument
 from agent_reach.schemas import REFUSED_AT_TOP, portable_schema, renaming
-from app.mcp.builtin_tools import FIXED_NAMES, FOLLOWING
+from app.mcp.builtin_tools import AS_TASK, FIXED_NAMES, FOLLOWING
 from app.services.tools import in_order
 from core.calls.checks import deprecation
 from core.catalog.catalog import Catalog
@@ -84,4 +84,5 @@ def _definition(tool: Tool) -> types.Tool:
         annotations=types.ToolAnnotations(
             read_only_hint=tool.is_read, destructive_hint=not tool.is_read, idempotent_hint=tool.is_read
         ),
+        execution=AS_TASK,
     )

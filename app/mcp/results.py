@@ -13,7 +13,7 @@ from activities.results.shaping import READ_ON
 from agent_reach import Result, Status
 from agent_reach.names import Renaming
 from agent_reach.prose import CHECK_AGAIN, describe_error, describe_files, describe_result
-from app.mcp.builtin_tools import RESULT
+from app.mcp.builtin_tools import ANSWER, RESULT
 from app.mcp.listing import AS_THEY_ARE
 from app.services.calls import ResultPage
 from core.base.errors import ReachError
@@ -35,7 +35,9 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
     shown, blocks = _split(result)
     envelope = result.model_dump(exclude={"data", "attachments"})
     text = describe_result(result.model_copy(update={"data": shown}) if blocks else result, name_files=False)
-    if not result.ended:
+    if result.status == Status.INPUT_REQUIRED:
+        envelope["advice"] = text = _question(result)
+    elif not result.ended:
         follow = f'To follow it, call {RESULT} with {{"invocation_id": "{call_id}"}}. Do not make the call again.'
         envelope["advice"] = text = text.replace(CHECK_AGAIN, follow)
     elif result.status == Status.OUTCOME_UNKNOWN:
@@ -69,10 +71,15 @@ def of_chain(chain: ChainResult) -> types.CallToolResult:
     said = {name: getattr(chain, name) for name in ("output", "undone", "not_undone")}
     data = {"steps": steps, **{name: value for name, value in said.items() if value not in (None, [])}}
     facts = chain.model_dump(include={"chain_id", *Result.model_fields})
+    facts |= {"input": chain.input} if chain.input else {}
     facts["attachments"] = [block for step in chain.steps.values() for block in _attachments(step)]
     if files := [file.model_dump() for step in chain.steps.values() for file in step.stored_files]:
         facts["files"] = files
     return of_result(Result(invocation_id=chain.chain_id, data=data, **facts))
+
+
+def text_of(answer: types.CallToolResult) -> str:
+    return "\n".join(block.text for block in answer.content if isinstance(block, types.TextContent))
 
 
 def files_of(answer: types.CallToolResult) -> list[Any]:
@@ -99,6 +106,21 @@ def of_page(call_id: str, offset: int, page: ResultPage, select: str | None = No
 def _answer(text: str, structured: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=text)]
     return types.CallToolResult(content=content, structured_content=structured, is_error=is_error)
+
+
+def _question(result: Result) -> str:
+    """For a client that cannot be asked, so that its model asks the user."""
+    asked, call_id = result.input or {}, result.invocation_id
+    handle = {"invocation_id": call_id, **({"round": result.round["id"]} if result.round else {})}
+    lines = [f"Call {call_id} has the status {result.status}. Its tool asks: {asked.get('message', '')}"]
+    if "url" in asked:
+        lines.append(f"Show the user this link, and do not open it yourself: {asked['url']}")
+    elif "schema" in asked:
+        lines.append(f"Ask the user. The answer's `content` must fit: {to_json(asked['schema']).decode()}")
+    else:
+        return f"{lines[0]}\nOnly the client that made the call can answer. Do not make the call again."
+    lines.append(f"Then call {ANSWER} with {json.dumps(handle)} and their answer. Do not make the call again.")
+    return "\n".join(lines)
 
 
 def _warnings(result: Result) -> list[str]:

@@ -1,5 +1,6 @@
 """`/mcp`, and the document that tells a client where to get a token for it."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
@@ -8,8 +9,10 @@ from urllib.parse import urlsplit
 import mcp_types as types
 from fastapi import APIRouter, FastAPI
 from mcp.server.lowlevel import Server
+from mcp.server.streamable_http import check_accept_headers
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -19,8 +22,10 @@ from app.api.health import VERSION
 from app.api.responses import refusal
 from app.mcp.address import longest_wait_ms
 from app.mcp.builtin_tools import INSTRUCTIONS
-from app.mcp.fast_path import answer_call
+from app.mcp.fast_path import CALLING, FastPath
 from app.mcp.handlers import Handlers
+from app.mcp.tasks import Tasks
+from app.mcp.visit import HUNG_UP
 from core.auth.oidc import Oidc
 from core.auth.resource import METADATA, base_of, listens_locally, scopes_of
 from core.base.errors import Forbidden, InvalidRequest, NotFound
@@ -72,12 +77,18 @@ class Endpoint:
             register(self._server)
         # The gateway makes a call's spans itself.
         self._server.middleware.clear()
+        self._server.add_request_handler(
+            "logging/setLevel", types.SetLevelRequestParams, handlers.driver.sessions.set_level
+        )
+        Tasks(handlers.driver, handlers.task_result).add_to(self._server)
+        self._fast_path = FastPath(self._server, handlers.driver)
         self._manager = StreamableHTTPSessionManager(self._server, json_response=True, stateless=True)
+        self._streaming = StreamableHTTPSessionManager(self._server, stateless=True)
         self._guard = TransportSecurityMiddleware(_security(settings))
 
     @contextlib.asynccontextmanager
     async def run(self, _: FastAPI) -> AsyncIterator[None]:
-        async with self._manager.run():
+        async with self._manager.run(), self._streaming.run():
             yield
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -95,14 +106,29 @@ class Endpoint:
             error = {"code": types.INVALID_REQUEST, "message": bad.message}
             return await JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 400)(scope, receive, send)
         body = await request.body()
-        if answer := await answer_call(self._server, request, body):
-            return await answer(scope, receive, send)
+        scope["state"][HUNG_UP] = request.is_disconnected
+        if await self._fast_path.answer(request, body, send):
+            return None
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive_again() -> Message:
             return unread.pop() if unread else await receive()
 
+        async def receive_body() -> Message:
+            """The SDK would stop the handler of a client that hangs up, even in the middle of accepting its call."""
+            return unread.pop() if unread else await asyncio.Future[Message]()
+
+        if _may_stream(request, body):
+            return await self._streaming.handle_request(scope, receive_body, send)
         return await self._manager.handle_request(scope, receive_again, send)
+
+
+def _may_stream(request: Request, body: bytes) -> bool:
+    """Whether a 2026 call may have asked for progress or log lines. A wrong yes only takes a little longer."""
+    headers = request.headers
+    if headers.get("mcp-method") not in CALLING or headers.get("mcp-protocol-version") not in MODERN_PROTOCOL_VERSIONS:
+        return False
+    return (b"progressToken" in body or b"logLevel" in body) and check_accept_headers(request)[1]
 
 
 def _security(settings: Settings) -> TransportSecuritySettings:

@@ -100,8 +100,8 @@ async def test_in_2025_a_client_that_declared_urls_gets_the_protocols_error(site
     ("version", "elicitation", "given"),
     [("2025-11-25", {"url": {}}, True), ("2025-11-25", {}, False), ("2025-06-18", {"url": {}}, False)],
 )
-def test_only_a_client_that_takes_urls_is_given_a_session_id(reach, version, elicitation, given):
+def test_a_session_id_says_whether_its_client_takes_urls(reach, version, elicitation, given):
     hello = {"protocolVersion": version, "clientInfo": {"name": "test", "version": "1"}}
     answer = rpc(reach, "initialize", {**hello, "capabilities": {"elicitation": elicitation}})
     assert answer.json()["result"]["protocolVersion"] == version
-    assert ("mcp-session-id" in answer.headers) == given
+    assert ("url" in answer.headers["mcp-session-id"].split(".")) == given
