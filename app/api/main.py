@@ -33,6 +33,7 @@ from app.api.responses import REFUSALS, refusal
 from app.console.main import mount_console
 from app.console.provider import Provider
 from app.console.sign_ins import SignIns
+from app.mcp.driver import Driver
 from app.mcp.handlers import Handlers
 from app.mcp.prompts import PromptHandlers
 from app.mcp.reading import Reader
@@ -82,11 +83,12 @@ def create_api(gateway: Gateway) -> FastAPI:
     console_parts = (SignIns(gateway.redis, vault, gateway.keys), Provider(settings, vault, gateway.oidc))
     api.state.gateway = gateway
     api.state.parts = {type(it): it for it in (gateway, *vars(gateway).values(), *console_parts)}
-    reader = Reader(gateway.offerings)
+    driver = Driver(gateway.calls, settings.result_retention_days)
+    reader = Reader(gateway.offerings, driver)
     mount_mcp(
         api,
         settings,
-        Handlers(gateway.live, gateway.tools, gateway.calls, gateway.chains, gateway.file_access, settings.public_url),
+        Handlers(gateway.live, gateway.tools, driver, gateway.chains, gateway.file_access, settings.public_url),
         gateway.oidc,
         (
             ResourceHandlers(gateway.offerings, reader, gateway.file_access, settings.public_url).register,

@@ -108,7 +108,9 @@ def require_abilities(context: Context, answer: types.CallToolResult) -> None:
     """Passes on a 2026 server's word that it needs what this client has not declared."""
     match answer.structured_content:
         case {"status": Status.FAILED, "error": {"detail": {"data": {"requiredCapabilities": dict(needed)}}}}:
-            lacking: dict[str, Any] = {name: {} for name in _NEEDS.values() if name in needed and name not in abilities_of(context)}
+            lacking: dict[str, Any] = {
+                name: {} for name in _NEEDS.values() if name in needed and name not in abilities_of(context)
+            }
             if lacking and not is_2025(context):
                 message = f"This tool needs a client that offers {' and '.join(lacking)}."
                 raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": lacking})

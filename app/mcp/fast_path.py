@@ -123,7 +123,9 @@ class FastPath:
             return await self._serve(request, version, message, stream)
         if not isinstance(message, types.JSONRPCNotification):
             await self._driver.take(request, message)
-        elif message.method == _CANCELLED and (given_up := cancelled_request_id_from_params(message.params)) is not None:
+        elif (
+            message.method == _CANCELLED and (given_up := cancelled_request_id_from_params(message.params)) is not None
+        ):
             await self._driver.sessions.cancel(request, given_up)
         return None
 

@@ -118,14 +118,13 @@ class Visit:
         self._watching = self._calls.background.spawn(self._watch())
 
     async def _watch(self) -> None:
-        while not (cancelled := await self._is_cancelled()) and not await self._state[HUNG_UP]():
-            await asyncio.sleep(_WATCH_S)
-        self._given_up = True
-        # In 2025 hanging up means nothing, but the cancellation may be on its way.
-        while is_2025(self._context) and not cancelled:
-            await asyncio.sleep(_WATCH_S)
-            cancelled = await self._is_cancelled()
-        while (entry := self.origin.seen.entry) is None:
+        cancelled = False
+        while True:
+            cancelled = cancelled or await self._is_cancelled()
+            self._given_up = cancelled or await self._state[HUNG_UP]()
+            # In 2025 hanging up means nothing.
+            if (entry := self.origin.seen.entry) and (cancelled if is_2025(self._context) else self._given_up):
+                break
             await asyncio.sleep(_WATCH_S)
         # In 2026 it means cancelling, and looks like a broken connection, after which a client sends the call again.
         # A call that the resend would find is left for it, and so is a chain, whose writes would be made twice.
