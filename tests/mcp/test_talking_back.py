@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -43,7 +44,7 @@ async def client_of(reach, era, *, bridged=False, **callbacks):
     async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {reach.agent_key}"}, timeout=90) as http:
         way = streamable_http_client(f"{reach.url}{ALL}", http_client=http)
         if bridged:
-            env = {"AGENT_REACH_URL": reach.url, "AGENT_REACH_API_KEY": reach.agent_key}
+            env = {**os.environ, "AGENT_REACH_URL": reach.url, "AGENT_REACH_API_KEY": reach.agent_key}
             way = StdioServerParameters(command=COMMAND, args=["mcp", "--tools", "all"], env=env)
         async with Client(way, mode=ERAS[era], **callbacks) as client:
             yield client
@@ -213,7 +214,7 @@ def test_a_2025_task_is_the_call_and_its_result_asks_its_question(reach, talker)
     question = next(stream)
     respond(reach, headers, question, result=LARGE)
     (answer,) = stream
-    assert answer["result"]["content"][0]["text"] == ORDERED == reach.ended(task["taskId"]).data
+    assert answer["result"]["content"][0]["text"] == ORDERED == reach.ended(task["taskId"])["data"]
     for meta in (question["params"]["_meta"], answer["result"]["_meta"]):
         assert meta["io.modelcontextprotocol/related-task"] == task
     assert "error" in ask("tasks/cancel", **task) and "error" in ask("tools/call", name="nothing", task={})
