@@ -14,7 +14,8 @@ from agent_reach import Result, Status
 from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, elicitation, results
 from app.mcp.address import lists_all, longest_wait_ms
-from app.mcp.clients import Context, asks_for_task
+from app.mcp.clients import Context as Context
+from app.mcp.clients import asks_for_task
 from app.mcp.driver import Driver
 from app.mcp.files import add_files
 from app.mcp.listing import AS_THEY_ARE, own_name, page_of, renaming_of

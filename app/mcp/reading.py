@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import mcp_types as types
@@ -12,7 +13,9 @@ from pydantic import BaseModel, ValidationError
 
 from agent_reach import ErrorInfo, Result
 from agent_reach.prose import describe_result
-from app.mcp.handlers import META_PREFIX, Context
+from app.mcp.clients import Context
+from app.mcp.driver import Driver
+from app.mcp.handlers import META_PREFIX
 from app.mcp.handlers import _asking as asking_of
 from app.services.offerings import Listing, Offerings
 from core.base.errors import ReachError, Unavailable
@@ -90,11 +93,17 @@ def warned(warnings: Sequence[str]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class Reader:
     offerings: Offerings
+    driver: Driver
 
     async def answer(
         self, context: Context, params: types.RequestParams, call: CallRequest, origin: Origin, model: type[Model]
     ) -> Model | types.InputRequiredResult:
-        result = await self.offerings.fetch(asking_of(context).caller, call, origin)
+        caller = asking_of(context).caller
+        fetch = partial(replace(self.offerings, calls=self.driver.calls).fetch, caller, call)
+        result = await self.driver.drive(context, fetch, partial(self.offerings.whole, caller), origin=origin)
+        if not isinstance(result, Result):
+            assert isinstance(result, types.InputRequiredResult)
+            return result
         data = data_of(result)
         own = data.get("_meta") if isinstance(data.get("_meta"), dict) else {}
         meta = {key: it for key, it in (own or {}).items() if not key.startswith("io.modelcontextprotocol/")}

@@ -86,7 +86,7 @@ class Talker:
 
 
 @contextlib.contextmanager
-def talking_server(era):
+def shop_server(era):
     talker = Talker(era)
     server = uvicorn.Server(uvicorn.Config(talker, port=talker.port, log_level="critical", timeout_graceful_shutdown=1))
     thread = threading.Thread(target=server.run, daemon=True)

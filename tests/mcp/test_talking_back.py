@@ -12,7 +12,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.mcp.helpers import ACCEPT, ERAS, rpc, text_of
-from tests.mcp.talking_server import talking_server
+from tests.mcp.shop_server import talking_server
 from tests.support.reach import COMMAND
 from tests.support.waiting import eventually
 
@@ -27,7 +27,7 @@ ALL = "/mcp?tools=all"
 
 @pytest.fixture(scope="module")
 def servers(reach):
-    with talking_server("2025") as old, talking_server("2026") as new:
+    with shop_server("2025") as old, talking_server("2026") as new:
         reach.configure([old.config(), new.config()])
         yield {"2025": old, "2026": new}
 
