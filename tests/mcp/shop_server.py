@@ -24,16 +24,16 @@ HELLO = types.CreateMessageRequest(
 )
 
 
-class Talker:
+class Shop:
     """`begun` and `done` count calls by tool. The slow tools wait for `release`."""
 
     def __init__(self, era):
         self.era, self.port = era, free_port()
         self.begun, self.done, self.release = Counter(), Counter(), threading.Event()
-        self._app = Server("talker", on_list_tools=self._list, on_call_tool=self._call).streamable_http_app()
+        self._app = Server("shop", on_list_tools=self._list, on_call_tool=self._call).streamable_http_app()
 
     def config(self):
-        target = {"name": f"talker{self.era}", "url": f"http://127.0.0.1:{self.port}/mcp", "sampling": True}
+        target = {"name": f"shop{self.era}", "url": f"http://127.0.0.1:{self.port}/mcp", "sampling": True}
         config = by_hand(target, *TOOLS, timeout_ms=60_000, budget_ms=90_000)
         return {**config, "tools": [{**tool, "name": f"{tool['name']}_{self.era}"} for tool in config["tools"]]}
 
@@ -87,14 +87,14 @@ class Talker:
 
 @contextlib.contextmanager
 def shop_server(era):
-    talker = Talker(era)
-    server = uvicorn.Server(uvicorn.Config(talker, port=talker.port, log_level="critical", timeout_graceful_shutdown=1))
+    shop = Shop(era)
+    server = uvicorn.Server(uvicorn.Config(shop, port=shop.port, log_level="critical", timeout_graceful_shutdown=1))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     try:
         eventually(lambda: server.started)
-        yield talker
+        yield shop
     finally:
-        talker.release.set()
+        shop.release.set()
         server.should_exit = True
         thread.join(30)

@@ -11,8 +11,9 @@ import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from app.mcp.builtin_tools import WAIT_MS
 from tests.mcp.helpers import ACCEPT, ERAS, rpc, text_of
-from tests.mcp.shop_server import talking_server
+from tests.mcp.shop_server import shop_server
 from tests.support.reach import COMMAND
 from tests.support.waiting import eventually
 
@@ -27,13 +28,13 @@ ALL = "/mcp?tools=all"
 
 @pytest.fixture(scope="module")
 def servers(reach):
-    with shop_server("2025") as old, talking_server("2026") as new:
+    with shop_server("2025") as old, shop_server("2026") as new:
         reach.configure([old.config(), new.config()])
         yield {"2025": old, "2026": new}
 
 
 @pytest.fixture
-def talker(servers):
+def shop(servers):
     yield servers["2026"]
     for server in servers.values():
         server.reset()
@@ -86,7 +87,7 @@ def newest(reach, tool):
 
 @pytest.mark.parametrize("server", ERAS)
 @pytest.mark.parametrize("era", ERAS)
-async def test_a_client_of_either_revision_answers_a_server_of_either(reach, servers, talker, era, server):
+async def test_a_client_of_either_revision_answers_a_server_of_either(reach, servers, shop, era, server):
     async def model(_, params):
         return types.CreateMessageResult(role="assistant", content=types.TextContent(text="Hi"), model="m")
 
@@ -97,7 +98,7 @@ async def test_a_client_of_either_revision_answers_a_server_of_either(reach, ser
 
 
 @pytest.mark.parametrize("era", ERAS)
-async def test_a_chain_asks_its_steps_question(reach, talker, era):
+async def test_a_chain_asks_its_steps_question(reach, shop, era):
     async with client_of(reach, era, elicitation_callback=large) as client:
         answer = await client.call_tool("run_chain", {"steps": [{"id": "a", "tool": "order_2026"}]})
     assert answer.structured_content["data"]["steps"]["a"]["data"] == ORDERED
@@ -105,7 +106,7 @@ async def test_a_chain_asks_its_steps_question(reach, talker, era):
 
 @pytest.mark.parametrize("bridged", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["http", "stdio"])
 @pytest.mark.parametrize("era", ERAS)
-async def test_progress_and_the_logs_that_were_asked_for_come_before_the_result(reach, talker, era, bridged):
+async def test_progress_and_the_logs_that_were_asked_for_come_before_the_result(reach, shop, era, bridged):
     steps, lines = [], []
 
     async def on_progress(*said):
@@ -124,12 +125,12 @@ async def test_progress_and_the_logs_that_were_asked_for_come_before_the_result(
     assert (steps[-1], lines) == ((2, 2, "step 2"), ["line 2"])
 
 
-def test_a_call_that_asks_for_neither_is_answered_as_json(reach, talker):
+def test_a_call_that_asks_for_neither_is_answered_as_json(reach, shop):
     answer = rpc(reach, "tools/call", {"name": "read_steps_2025"}, headers=session(reach))
     assert answer.json()["result"]["content"] == [{"type": "text", "text": "done"}]
 
 
-async def test_a_client_that_cannot_be_asked_has_its_model_answer(reach, talker):
+async def test_a_client_that_cannot_be_asked_has_its_model_answer(reach, shop):
     async with client_of(reach, "2025") as client:
         assert "answer_call" in [tool.name for tool in (await client.list_tools()).tools]
         asked = await client.call_tool("order_2026", {})
@@ -137,10 +138,10 @@ async def test_a_client_that_cannot_be_asked_has_its_model_answer(reach, talker)
         handle = json.loads(text_of(asked).partition("answer_call with ")[2].partition(" and their")[0])
         assert (await client.call_tool("answer_call", {**handle, "action": "accept", "content": {}})).is_error
         assert text_of(await client.call_tool("answer_call", {**handle, **LARGE})) == ORDERED
-    assert talker.begun == talker.done == {"order": 1}
+    assert shop.begun == shop.done == {"order": 1}
 
 
-def test_a_request_state_serves_only_its_caller_and_tool_and_never_makes_a_second_call(reach, talker):
+def test_a_request_state_serves_only_its_caller_and_tool_and_never_makes_a_second_call(reach, shop):
     state = modern(reach, "tools/call", FORMS, name="order_2026")["result"]["requestState"]
     again = {"name": "order_2026", "requestState": state, "inputResponses": {"q": LARGE}}
     for change in (
@@ -153,29 +154,29 @@ def test_a_request_state_serves_only_its_caller_and_tool_and_never_makes_a_secon
     assert "q" in modern(reach, "tools/call", FORMS, **again | {"inputResponses": {}})["result"]["inputRequests"]
     for _ in range(2):
         assert modern(reach, "tools/call", FORMS, **again)["result"]["content"][0]["text"] == ORDERED
-    assert talker.begun == talker.done == {"order": 1}
+    assert shop.begun == shop.done == {"order": 1}
 
 
-def test_another_callers_response_is_ignored_and_an_error_hands_the_question_to_the_model(reach, talker):
+def test_another_callers_response_is_ignored_and_an_error_hands_the_question_to_the_model(reach, shop):
     headers = session(reach, FORMS)
     stream = events(reach, headers, "tools/call", {"name": "order_2026", "arguments": {"n": 1}})
     question = next(stream)
     assert respond(reach, headers, question, key=reach.admin_key, result=LARGE).status_code == 202
     respond(reach, headers, question, error={"code": -32603, "message": "No dialog."})
     (answer,) = stream
-    assert "answer_call" in answer["result"]["content"][0]["text"] and not talker.done
+    assert "answer_call" in answer["result"]["content"][0]["text"] and not shop.done
 
 
 @pytest.mark.parametrize("era", ERAS)
-async def test_a_client_that_gives_up_on_a_read_cancels_it(reach, talker, era):
+async def test_a_client_that_gives_up_on_a_read_cancels_it(reach, shop, era):
     async with client_of(reach, era) as client:
         calling = asyncio.create_task(client.call_tool("read_slowly_2026", {"era": era}))
-        await asyncio.to_thread(eventually, lambda: talker.begun)
+        await asyncio.to_thread(eventually, lambda: shop.begun)
         calling.cancel()
         await asyncio.to_thread(eventually, lambda: newest(reach, "read_slowly_2026")["status"] == "cancelled")
 
 
-def test_a_sent_write_outlives_its_cancellation_and_is_joined_by_its_repeat(reach, talker):
+def test_a_sent_write_outlives_its_cancellation_and_is_joined_by_its_repeat(reach, shop):
     headers, params = session(reach), {"name": "write_slowly_2026", "_meta": {"progressToken": 1}}
     stream = events(reach, headers, "tools/call", params)
     for _ in range(4):
@@ -183,13 +184,13 @@ def test_a_sent_write_outlives_its_cancellation_and_is_joined_by_its_repeat(reac
     reach.post(
         ALL, {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}, headers=headers
     )
-    talker.release.set()
+    shop.release.set()
     list(stream)
     assert not rpc(reach, "tools/call", {"name": "write_slowly_2026"}).json()["result"]["isError"]
-    assert talker.begun == talker.done == {"write_slowly": 1}
+    assert shop.begun == shop.done == {"write_slowly": 1}
 
 
-def test_one_session_cannot_cancel_the_request_of_another(reach, talker):
+def test_one_session_cannot_cancel_the_request_of_another(reach, shop):
     cancelled = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
     stream = events(reach, session(reach), "tools/call", {"name": "read_slowly_2026", "_meta": {"progressToken": 1}})
     next(stream)
@@ -197,11 +198,11 @@ def test_one_session_cannot_cancel_the_request_of_another(reach, talker):
         assert reach.post(ALL, cancelled, headers=headers).status_code == 202
     while next(stream)["params"]["progress"] < 8:
         pass
-    talker.release.set()
+    shop.release.set()
     assert not list(stream)[-1]["result"]["isError"]
 
 
-def test_a_2025_task_is_the_call_and_its_result_asks_its_question(reach, talker):
+def test_a_2025_task_is_the_call_and_its_result_asks_its_question(reach, shop):
     headers = session(reach, FORMS)
 
     def ask(method, key=None, **params):
@@ -223,12 +224,12 @@ def test_a_2025_task_is_the_call_and_its_result_asks_its_question(reach, talker)
 
 
 @pytest.mark.slow
-def test_a_2026_call_that_waits_is_a_task_that_takes_input(reach, talker):
+def test_a_2026_call_that_waits_is_a_task_that_takes_input(reach, shop):
     made = modern(reach, "tools/call", TASKS, name="write_slowly_2026")["result"]
     assert (made["resultType"], made["status"]) == ("task", "working")
     lacking = modern(reach, "tasks/get", {}, taskId=made["taskId"])["error"]
     assert lacking["code"] == types.MISSING_REQUIRED_CLIENT_CAPABILITY
-    talker.release.set()
+    shop.release.set()
 
     def get(task_id):
         return modern(reach, "tasks/get", TASKS, taskId=task_id)["result"]
@@ -240,7 +241,18 @@ def test_a_2026_call_that_waits_is_a_task_that_takes_input(reach, talker):
     assert eventually(lambda: get(asking).get("result"))["content"][0]["text"] == ORDERED
 
 
-def test_a_batch_is_answered_where_the_revision_has_them(reach, talker):
+@pytest.mark.slow
+def test_a_client_that_asked_for_progress_is_kept_past_the_usual_wait(reach, shop):
+    params = {"name": "read_slowly_2026", "arguments": {"n": "long"}, "_meta": {"progressToken": 1}}
+    stream = events(reach, session(reach), "tools/call", params)
+    # The server reports at most ten times a second.
+    while next(stream)["params"]["progress"] < WAIT_MS / 100 + 10:
+        pass
+    shop.release.set()
+    assert list(stream)[-1]["result"]["content"][0]["text"] == "done"
+
+
+def test_a_batch_is_answered_where_the_revision_has_them(reach, shop):
     def post(batch, version="2025-03-26", **headers):
         return reach.post(ALL, batch, headers={**ACCEPT, "MCP-Protocol-Version": version, **headers})
 
@@ -253,4 +265,4 @@ def test_a_batch_is_answered_where_the_revision_has_them(reach, talker):
     assert (pong["result"], called["result"]["content"][0]["text"], bad["error"]["code"]) == ({}, "done", -32600)
     assert post([note]).status_code == 202
     refused = [post([]), post([call] * 51), post([call], "2025-06-18"), post([call, call], **{"Idempotency-Key": "k"})]
-    assert [it.status_code for it in refused] == [400] * 4 and talker.begun == {"read_steps": 1}
+    assert [it.status_code for it in refused] == [400] * 4 and shop.begun == {"read_steps": 1}
