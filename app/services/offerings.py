@@ -93,17 +93,17 @@ class Offerings:
             return result
         data, warnings = result.data, [it for it in result.warnings if not it.startswith(_CUT)]
         truncated = result.truncated
-        if len(warnings) < len(result.warnings):
-            row = await self.calls.readable(caller, result.invocation_id)
-            text = await Selecting(self.calls.live, self.calls.store).text(caller, row, None)
-            data, truncated = await asyncio.to_thread(from_json, text), bool(getattr(result, "partial", False))
-        fields = result.model_dump(exclude={"data", "attachments"}) | {"warnings": warnings, "truncated": truncated}
         try:
+            if len(warnings) < len(result.warnings):
+                row = await self.calls.readable(caller, result.invocation_id)
+                text = await Selecting(self.calls.live, self.calls.store).text(caller, row, None)
+                data, truncated = await asyncio.to_thread(from_json, text), bool(getattr(result, "partial", False))
             if not isinstance(data, dict):
                 raise TypeError
             data = await asyncio.to_thread(put_together, data, getattr(result, "attachments", ()))
-        except (LookupError, TypeError):
+        except (NotFound, LookupError, TypeError):
             raise Unavailable(f"The result of the call {result.invocation_id} was not kept whole.") from None
+        fields = result.model_dump(exclude={"data", "attachments"}) | {"warnings": warnings, "truncated": truncated}
         return Result(data=data, **fields)
 
     def prompts(self, caller: Caller, user: dict[str, Any] | None, cursor: str | None, limit: int) -> Listing:

@@ -1,4 +1,4 @@
-"""A list of resources, or of values for a template, names only what its caller could read."""
+"""A list of resources, or of values for an argument, names only what its caller could ask for."""
 
 import hashlib
 from collections.abc import Callable
@@ -21,17 +21,18 @@ SIEVE = "sieve"
 
 
 class Sieve(Message):
-    """The rules on reading that a call was accepted with. They meet the reply before it is stored."""
+    """The rules on the entry behind it that a call was accepted with. They meet the reply before it is stored."""
 
-    read: PlannedTool
+    entry: PlannedTool
     rules: tuple[dict[str, Any], ...]
     # Keeps a cached list from callers whom the rules could treat otherwise.
     whom: str
 
-    def for_subject(self, subject: Subject) -> Callable[[str], bool]:
+    def for_subject(self, subject: Subject) -> Callable[[dict[str, Any]], bool]:
+        """Whether a call with these arguments would be allowed."""
         catalog = Catalog(routing=Selection(rules=tuple(map(Rule.model_validate, self.rules))))
-        read = Tool.model_validate(self.read, from_attributes=True)
-        return lambda uri: decide(catalog, subject, read, {"uri": uri}).allowed
+        entry = Tool.model_validate(self.entry, from_attributes=True)
+        return lambda arguments: decide(catalog, subject, entry, arguments).allowed
 
 
 def entry_behind(catalog: Catalog, tool: Tool, arguments: dict[str, Any]) -> Tool | None:
@@ -51,12 +52,11 @@ def sieve_for(catalog: Catalog, subject: Subject, tool: Tool, arguments: dict[st
             raise Forbidden(f"`{behind.name}` has fixed or hidden arguments, so it is not completed.")
         if arguments.get("argument") not in list(behind.input_schema.get("properties", ())):
             raise InvalidArguments("argument: the prompt has none of that name.")
-        return None
     rules = [it for it in catalog.routing.rules if matcher((*it.allow, *it.deny))(behind.name)]
     if not rules:
         return None
     return Sieve(
-        read=PlannedTool.model_validate(behind),
+        entry=PlannedTool.model_validate(behind),
         rules=tuple(rule.model_dump(mode="json", exclude_unset=True) for rule in rules),
         whom=hashlib.sha256(subject.model_dump_json().encode()).hexdigest(),
     )

@@ -43,6 +43,7 @@ OF_A_RECORD = {
     "GET /v1/calls/{invocation_id}/pages": "call",
     "GET /v1/calls/{invocation_id}/record": "call",
     "POST /v1/calls/{invocation_id}/cancel": "waiting",
+    "POST /v1/calls/{invocation_id}/input": "waiting",
     "GET /v1/approvals/{invocation_id}": "waiting",
     "POST /v1/approvals/{invocation_id}": "waiting",
     "GET /v1/chains/{chain_id}": "chain",
@@ -132,6 +133,7 @@ def records(reach):
 def ask(reach, route, name="ledger", **options):
     method, path = route.split()
     body = {"decision": "approve"} if "approvals" in path else SCOPED.get(route) or {}
+    body = {"action": "decline"} if path.endswith("/input") else body
     body = {"files": {}} if path.endswith(("/apply", "/diff")) else body
     send = reach.request if "key" in options else reach.http.request
     return send(method, re.sub(r"\{\w+\}", name, path), json=None if method == "GET" else body, **options)

@@ -49,6 +49,7 @@ def keys(reach, folder):
         {"name": "eyes", "apply_to": ["b_resources:read"], "if": "caller.id == 'watched'", "requires_approval": True},
     ]
     rules = [{"deny": ["b_resources:read"], "if": "arguments.uri == 'lib://notes/secret'"}]
+    rules += [{"deny": ["b_prompts:*"], "if": "caller.id == 'rationed' and arguments.topic == 'secret'"}]
     rules += [{"deny": ["b_resources:read", "b_prompts:*"], "if": "caller.id == 'denied'"}]
     servers = [drafted(folder / "a", "a", "a_"), drafted(folder / "b", "b", "b_", permissions=["b:use"])]
     reach.configure([*servers, {"policies": policies, "routing": {"rules": rules}}])
@@ -142,8 +143,10 @@ def test_a_rule_on_the_uri_holds_for_lists_and_completions_too(reach, keys):
         return ask(reach, key, "completion/complete", ref=reference, argument={"name": name, "value": ""})["completion"]
 
     assert completed(TEMPLATE, "name") == {"values": ["open"]}
-    assert completed(PROMPT, "topic") == {"values": ["open", "secret"], "total": 2}
+    assert completed(PROMPT, "topic")["values"] == ["open", "secret"]
     assert ["*" in it for it in completed(PROMPT, "phone")["values"]] == [True]
+    key = keys["rationed"]
+    assert completed(PROMPT, "topic") == {"values": ["open"]}
 
 
 def test_they_are_never_offered_as_tools(reach, keys):

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from activities.adapters.mcp.link import Link, Message
 from activities.adapters.mcp.prompts import LIST_S, every_item
-from agent_reach import NeverSent, Refused
+from agent_reach import AdapterFault, NeverSent
 from core.catalog.kinds.mcp import LISTS, prompt_pin_of
 from core.catalog.writer import Document
 
@@ -30,10 +30,15 @@ async def read_beside(link: Link, declared: Message) -> Beside:
         async with asyncio.timeout(LIST_S):
             if "prompts" in declared:
                 beside.prompts = await _listed(link, "prompts/list", "prompts")
+    except TimeoutError:
+        raise NeverSent("The server did not list its prompts in time.") from None
+    # Resources are not pinned, so an import need not fail for their list.
+    try:
+        async with asyncio.timeout(_LIST_BUDGET_MS / 1000):
             for method, key, _ in LISTS.values() if beside.has_resources else ():
                 beside.lists_resources = beside.lists_resources or bool(await _listed(link, method, key, most=1))
-    except TimeoutError:
-        raise NeverSent("The server did not list its prompts and resources in time.") from None
+    except (AdapterFault, TimeoutError):
+        beside.lists_resources = True
     return beside
 
 
@@ -44,9 +49,9 @@ async def _listed(link: Link, method: str, key: str, most: int | None = None) ->
             items.append(item)
             if len(items) == most:
                 break
-    except Refused as refusal:
+    except AdapterFault as fault:
         # Servers declare lists that they do not have.
-        if items or refusal.credential_refused or refusal.transient:
+        if items or fault.credential_refused or fault.transient:
             raise
     return items
 

@@ -61,9 +61,9 @@ async def _list(link: Link, dispatch: Dispatch) -> Reply:
             break
 
     def readable() -> list[Message]:
-        may_read, prefix = _may_read(dispatch), uri_prefix(dispatch)
+        allows, prefix = _allows(dispatch), uri_prefix(dispatch)
         named = (it for it in items if isinstance(it, dict) and isinstance(it.get(address), str))
-        return [{**it, address: prefix + it[address]} for it in named if may_read(it[address])]
+        return [{**it, address: prefix + it[address]} for it in named if allows({"uri": it[address]})]
 
     return Reply({key: await asyncio.to_thread(readable), **({"nextCursor": cursor} if cursor else {})})
 
@@ -81,10 +81,13 @@ async def _complete(link: Link, dispatch: Dispatch) -> Reply:
     values = found["values"] if isinstance(found.get("values"), list) else []
 
     def readable() -> list[str]:
+        allows = _allows(dispatch)
+        if prompt is not None:
+            return [it for it in values if allows({**context, str(name): it})]
         # What cannot be judged is left out.
         with suppress(ValueError, TypeError):
-            may_read, parsed = _may_read(dispatch), UriTemplate.parse(str(template))
-            return [it for it in values if may_read(parsed.expand({**context, str(name): it}))]
+            parsed = UriTemplate.parse(str(template))
+            return [it for it in values if allows({"uri": parsed.expand({**context, str(name): it})})]
         return []
 
     if SIEVE in dispatch.operation:
@@ -108,7 +111,7 @@ async def _unless_missing(link: Link, method: str, params: Message, dispatch: Di
     return heard
 
 
-def _may_read(dispatch: Dispatch) -> Callable[[str], bool]:
+def _allows(dispatch: Dispatch) -> Callable[[Message], bool]:
     sieve = dispatch.operation.get(SIEVE)
     return Sieve.model_validate(sieve).for_subject(dispatch.call.subject) if sieve else lambda _: True
 

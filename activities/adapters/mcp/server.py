@@ -13,7 +13,7 @@ from mcp_types.version import LATEST_MODERN_VERSION
 
 from activities.adapters.mcp.link import Link, Message
 from activities.adapters.mcp.prompts import Prompts
-from agent_reach import AdapterFault, NeverSent
+from agent_reach import AdapterFault, NeverSent, Refused
 from core.base.background import Background
 from core.base.variables import MissingVariable
 from core.catalog.kinds.mcp import McpOptions, pin_of
@@ -202,12 +202,10 @@ class Server:
         found: dict[str, Offered] = {}
         cursors: set[str] = set()
         params: Message = {}
-        # Some servers have tools and declare nothing.
-        has_tools = "tools" in self.capabilities or not self.capabilities.keys() & {"prompts", "resources"}
         try:
             async with asyncio.timeout(LIST_S):
                 while True:
-                    page = await link.request("tools/list", params) if has_tools else {"tools": []}
+                    page = await self._page(link, params)
                     found |= self._offered(page)
                     if not (cursor := page.get("nextCursor")):
                         break
@@ -226,6 +224,16 @@ class Server:
             # A listing that fails halfway removes nothing.
             self.tools |= found
             self.revision += 1
+
+    async def _page(self, link: Link, params: Message) -> Message:
+        """Asked even of a server that declares no tools: some have them, and the answer shows that it is alive."""
+        try:
+            return await link.request("tools/list", params)
+        except Refused as refusal:
+            only_others = "tools" not in self.capabilities and self.capabilities.keys() & {"prompts", "resources"}
+            if params or refusal.credential_refused or refusal.transient or not only_others:
+                raise
+            return {"tools": []}
 
     def _offered(self, page: Message) -> dict[str, Offered]:
         if not isinstance(definitions := page.get("tools"), list):
