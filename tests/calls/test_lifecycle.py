@@ -20,6 +20,7 @@ from core.calls import lifecycle
 from core.calls.cancelling import cancelled
 from core.calls.lifecycle import IllegalTransition, State, Transition, state_of
 from core.messages.outcome import EXPIRED, AttemptNote, Outcome, out_of_budget
+from core.messages.questions import ELICIT, Question, Round
 from core.store import calls, tables
 from core.store.opening import open_store
 from tests.records.rows import call_at, put
@@ -35,6 +36,7 @@ MOVES = st.sampled_from(
         *(("resolve", as_succeeded) for as_succeeded in (True, False)),
         *((name,) for name in ("cancel", "approve", "start", "reply_late") * 2),
         *((name,) for name in ("give_up", "reject", "sweep", "extend", "restore")),
+        *((name,) for name in ("answer", "withdraw")),
     ]
 )
 
@@ -53,6 +55,8 @@ class Rivals:
     late: list = field(default_factory=list)
     success_was_heard: bool = False
     overruled: bool = False
+    answers: int = 0
+    resumptions: int = 0
     final: object = None
 
     async def row(self):
@@ -104,6 +108,29 @@ class Rivals:
             return lifecycle.start(connection, row, 30_000)
 
         await self.change(start)
+
+    async def ask(self):
+        asked = Round(id="1", questions={"q": Question(method=ELICIT)}, expires_at=time.time() + 30)
+        await self.change(lambda connection, row: lifecycle.ask(connection, row, asked, "sealed"))
+
+    async def answer(self):
+        rest = Round(id="2", questions={}, expires_at=0)
+        answered = await self.change(
+            lambda it, row: lifecycle.allows(Transition.ANSWER, row) and lifecycle.answer(it, row, rest, "sealed")
+        )
+        self.answers += bool(answered)
+
+    async def resume(self, fate):
+        note = AttemptNote(number=next(self.numbers), target="A", reason="", started_at=time.time(), resumes=True)
+        if await self.change(
+            lambda it, row: lifecycle.allows(Transition.RESUME, row) and lifecycle.resume(it, row, note)
+        ):
+            self.resumptions += fate != "never_sent"
+            noted = note.model_copy(update={"outcome": fate})
+            await self.store.write(lambda connection: lifecycle.note_attempt(connection, self.id, noted))
+
+    async def withdraw(self):
+        await self.change(lifecycle.withdraw)
 
     async def reject(self):
         rejected = Outcome.failure("rejected", "No.", Next.GIVE_UP, Status.REJECTED)
@@ -199,6 +226,24 @@ def machine_on(store, run):
                 self.accept(repeatable=False, approval=True)
                 self.race([("approve",)] * approved)
                 self.race([(move,), *rivals])
+
+        @rule(
+            repeatable=st.booleans(),
+            fate=st.sampled_from(["never_sent", "refused", "unknown"]),
+            move=st.sampled_from(["cancel", "sweep", "restore", "withdraw", "give_up", "answer"]),
+        )
+        def meet_a_question(self, repeatable, fate, move):
+            again, go_on = ("attempt", "succeeded", "A"), ("resume", fate)
+            for moves in (
+                [[(move,), ("answer",)], [go_on, again]],
+                [[("answer",), ("answer",)], [go_on, go_on, again], [("resume", "unknown"), (move,), again]],
+                [[("withdraw",)], [again]],
+            ):
+                self.teardown()
+                self.accept(repeatable, approval=False)
+                for race in ([("attempt", "worker_dies", "A")], [("ask",)], *moves):
+                    self.race(race)
+                assert len(self.call.arrivals) == 1 and self.call.resumptions <= self.call.answers <= 1
 
         def the_promise_holds(self):
             call, row = self.call, run(self.call.row())

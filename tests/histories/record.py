@@ -13,6 +13,7 @@ from pathlib import Path
 
 from temporalio.client import WorkflowHistory
 
+from tests.questions.asking_server import accept, answer, asking_server
 from tests.support.backend import Answer, Backend
 from tests.support.reach import Reach
 from tests.support.routes import NO_BREAKER, routed, targets
@@ -98,6 +99,15 @@ def task(reach, backend):
     backend.on("/tasks", Answer(working, 202))
     backend.on("/tasks/T1", working, {"status": "completed", "result": {}})
     return ending(reach, reach.call("delegate"), "succeeded")
+
+
+@scenario
+def question(reach, backend):
+    with asking_server("2026") as asker:
+        reach.configure(asker.config("write_asking"), "asker.yaml")
+        call = reach.call("write_asking", {"rounds": 1})
+        answer(reach, call, accept("yes"))
+        return ending(reach, call, "succeeded")
 
 
 @scenario

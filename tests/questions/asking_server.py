@@ -7,6 +7,7 @@ import threading
 
 import mcp_types as types
 import uvicorn
+from mcp import MCPError
 from mcp.server.lowlevel import Server
 from starlette.responses import JSONResponse
 
@@ -18,7 +19,7 @@ FORM = {"type": "object", "properties": {"word": {"type": "string", "minLength":
 
 
 class Asker:
-    """`begun` counts the requests that start a tool, `answers` holds what came back, and `cancelled` what was stopped."""
+    """`begun` counts the starts of a tool and `cancelled` those that were stopped. `answers` holds what came back."""
 
     def __init__(self, revision):
         self.revision = revision
@@ -41,7 +42,7 @@ class Asker:
     async def _call(self, context, params):
         try:
             return await self._work(context, params, params.arguments or {})
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, MCPError):
             self.cancelled += 1
             raise
 
@@ -60,12 +61,14 @@ class Asker:
             answer = await context.session.elicit_form(message, FORM, related_request_id=context.request_id)
             self.answers.append(answer.model_dump(exclude_none=True))
         go_on = self.go_on
-        while asked.get("hold") and not go_on.is_set():  # noqa: ASYNC110
+        while asked.get("hold") and not go_on.is_set():
             await asyncio.sleep(0.02)
-        return types.CallToolResult(content=[types.TextContent(text="done")], is_error="fail" in asked)
+        return types.CallToolResult(content=[types.TextContent(text="done")])
 
     async def __call__(self, scope, receive, send):
-        if self.revision == "2025" and (b"mcp-method", b"server/discover") in scope.get("headers", ()):
+        # The SDK speaks both revisions, and the gateway tries the handshake of 2025 first.
+        is_modern = any(name == b"mcp-method" for name, _ in scope.get("headers", ()))
+        if self.revision == "2026" and scope.get("method") == "POST" and not is_modern:
             request = json.loads((await receive())["body"])
             unknown = {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Unknown method."}}
             return await JSONResponse(unknown, 400)(scope, receive, send)

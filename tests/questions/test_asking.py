@@ -125,9 +125,10 @@ def test_a_server_cannot_ask_for_ever(reach, asker):
 @only_2025
 def test_an_approved_call_asks_only_its_own_user(reach, asker, own):
     reach.configure([asker.config(), {"policies": [{"name": "ask", "apply_to": "write", "requires_approval": True}]}])
-    key, ann = reach.key(own, permissions=["*"], roles=["delegate"]), {"X-User-Id": "ann"}
+    key, ann = reach.key(own, permissions=["*"]), {"X-User-Id": "ann"}
     call = reach.call("write", {"rounds": 1}, key=key, headers=ann)
-    reach.post(f"/v1/approvals/{call['invocation_id']}", {"decision": "approve"}, key=reach.admin_key)
+    boss = reach.key(f"{own}-boss", roles=["approver"])
+    reach.post(f"/v1/approvals/{call['invocation_id']}", {"decision": "approve"}, key=boss).raise_for_status()
     eventually(lambda: look(reach, call, key=key, wait_ms=5000)["status"] == "input_required")
     assert answer(reach, call, accept("bob"), key=key, headers={"X-User-Id": "bob"}).status_code == 404
     assert answer(reach, call, accept("ann"), key=key, headers=ann).json()["status"] == "succeeded"

@@ -78,7 +78,7 @@ async def test_a_listener_in_another_process_hears_all_in_order_and_once_before_
 
 @seed(1)
 @settings(max_examples=40, deadline=None, database=None)
-@given(st.lists(st.from_regex(r"138[0-9]{8}", fullmatch=True), min_size=2, max_size=4, unique=True))
+@given(st.lists(st.integers(13_800_000_000, 13_899_999_999).map(str), min_size=2, max_size=4, unique=True))
 def test_a_form_is_masked_and_can_still_be_answered(phones):
     plan = SimpleNamespace(
         shaping=Shaping(masks=(Mask(field="phone"),)), call=SimpleNamespace(arguments={"phone": phones[0]})
