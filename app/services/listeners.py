@@ -14,6 +14,7 @@ from core.auth.identity import Caller
 from core.base.background import Background, repeat
 from core.base.errors import Busy, QuotaExceeded
 from core.catalog.catalog import Catalog
+from core.catalog.targets import Leg
 
 MAX_STREAMS = 1000
 MAX_STREAMS_OF_CALLER = 50
@@ -33,6 +34,10 @@ def within_open_files(limit: int) -> int:
 
 def whose(caller: Caller) -> tuple[str, str, str | None]:
     return caller.tenant, caller.id, caller.bound_user
+
+
+def _is_pinned(leg: Leg) -> bool:
+    return leg.target.type == "mcp" and bool(leg.operation.get("pin"))
 
 
 class Listeners:
@@ -104,8 +109,9 @@ class Listeners:
         if catalog is self._offers_of:
             return
         self._offers_of = catalog
+        pinned = {leg.target.name: leg.target for it in catalog.routes.values() for leg in it.legs if _is_pinned(leg)}
         # With `user_auth` the gateway has no session of its own.
-        servers = {adapter.server(it) for it in catalog.targets.values() if it.type == "mcp" and not it.user_auth}
+        servers = {adapter.server(it) for it in pinned.values() if not it.user_auth}
         for server in self._offers.keys() - servers:
             self._offers.pop(server).close()
         with contextlib.suppress(Busy):
