@@ -73,8 +73,13 @@ class Changes:
         return await answer(request.scope, request.receive, send)
 
     async def _stream(self, request: Request, key: str, send: Send) -> None:
+        async def stored() -> list[ReadRequest]:
+            found, held = await self._stored.all(key), listener.subscriptions
+            new = [it for it in found if it.uri not in held]
+            return [it for it in found if it.uri in held] + new[: self._listeners.room(listener.client.caller)]
+
         lists = _lists(request, tools=True, prompts=True, resources=True)
-        listener = Listener(self._subscribing, self._client(request), lists, partial(self._stored.all, key))
+        listener: Listener = Listener(self._subscribing, self._client(request), lists, stored)
         async with self._listeners.holding(listener), anyio.create_task_group() as tasks:
             # A message goes on one stream only, and the older may be one whose client has long gone.
             if older := self._streams.get(key):

@@ -80,12 +80,17 @@ class Listeners:
             if not self._open:
                 self._rest()
 
+    def room(self, caller: Caller) -> int:
+        """How many more subscriptions it may hold."""
+        key = whose(caller)
+        held = self._joining[key] + sum(len(it.subscriptions) for it in self._open.get(key, ()))
+        return max(MAX_SUBSCRIPTIONS_OF_CALLER - held, 0)
+
     @contextlib.contextmanager
     def room_for(self, caller: Caller, more: int) -> Iterator[None]:
         """For subscriptions that are on their way to a stream. Raises `QuotaExceeded`."""
         key = whose(caller)
-        held = self._joining[key] + sum(len(it.subscriptions) for it in self._open.get(key, ()))
-        if more and held + more > MAX_SUBSCRIPTIONS_OF_CALLER:
+        if more > self.room(caller):
             raise QuotaExceeded(f"A caller may hold {MAX_SUBSCRIPTIONS_OF_CALLER} subscriptions. End some first.")
         self._joining[key] += more
         try:
