@@ -33,12 +33,14 @@ from app.api.responses import REFUSALS, refusal
 from app.console.main import mount_console
 from app.console.provider import Provider
 from app.console.sign_ins import SignIns
+from app.mcp.changes import Changes
 from app.mcp.driver import Driver
 from app.mcp.handlers import Handlers
 from app.mcp.prompts import PromptHandlers
 from app.mcp.reading import Reader
 from app.mcp.resources import ResourceHandlers
 from app.mcp.routes import mount_mcp
+from app.mcp.session_subscriptions import SessionSubscriptions
 from app.runtime.gateway import Gateway
 from core.base.errors import InvalidRequest, NotFound, ReachError, describe
 
@@ -93,6 +95,9 @@ def create_api(gateway: Gateway) -> FastAPI:
         (
             ResourceHandlers(gateway.offerings, reader, gateway.file_access, settings.public_url).register,
             PromptHandlers(gateway.offerings, reader).register,
+        ),
+        Changes(
+            gateway.listeners, SessionSubscriptions(gateway.redis, vault), gateway.authenticator, gateway.background
         ),
     )
     mount_console(api)

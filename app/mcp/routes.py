@@ -22,6 +22,7 @@ from app.api.health import VERSION
 from app.api.responses import refusal
 from app.mcp.address import longest_wait_ms
 from app.mcp.builtin_tools import INSTRUCTIONS
+from app.mcp.changes import Changes
 from app.mcp.fast_path import CALLING, FastPath
 from app.mcp.handlers import Handlers
 from app.mcp.tasks import Tasks
@@ -38,9 +39,14 @@ Feature = Callable[[Server[Any]], None]
 
 
 def mount_mcp(
-    api: FastAPI, settings: Settings, handlers: Handlers, oidc: Oidc | None = None, features: Sequence[Feature] = ()
+    api: FastAPI,
+    settings: Settings,
+    handlers: Handlers,
+    oidc: Oidc | None = None,
+    features: Sequence[Feature] = (),
+    changes: Changes | None = None,
 ) -> None:
-    endpoint = Endpoint(settings, handlers, features)
+    endpoint = Endpoint(settings, handlers, features, changes)
 
     async def metadata(request: Request) -> Response:
         if not settings.oidc_issuer:
@@ -63,7 +69,9 @@ def mount_mcp(
 class Endpoint:
     """Keeps no session, so any replica can answer any request."""
 
-    def __init__(self, settings: Settings, handlers: Handlers, features: Sequence[Feature] = ()) -> None:
+    def __init__(
+        self, settings: Settings, handlers: Handlers, features: Sequence[Feature] = (), changes: Changes | None = None
+    ) -> None:
         self._server: Server[Any] = Server(
             "agent-reach",
             version=VERSION,
@@ -75,6 +83,9 @@ class Endpoint:
         )
         for register in features:
             register(self._server)
+        self._changes = changes
+        if changes:
+            changes.register(self._server)
         # The gateway makes a call's spans itself.
         self._server.middleware.clear()
         self._server.add_request_handler(
@@ -106,6 +117,8 @@ class Endpoint:
             error = {"code": types.INVALID_REQUEST, "message": bad.message}
             return await JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 400)(scope, receive, send)
         body = await request.body()
+        if self._changes and request.method == "GET":
+            return await self._changes.stream(request, send)
         scope["state"][HUNG_UP] = request.is_disconnected
         if await self._fast_path.answer(request, body, send):
             return None

@@ -9,7 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 # Below the time after which proxies close a quiet connection.
 _KEEP_ALIVE_S = 15
-_HEADERS = [
+HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
@@ -27,7 +27,7 @@ class Stream:
             return
         if self._keeping_alive is None:
             self._keeping_alive = asyncio.create_task(self._keep_alive())
-            await self._send({"type": "http.response.start", "status": 200, "headers": _HEADERS})
+            await self._send({"type": "http.response.start", "status": 200, "headers": HEADERS})
         await self._write(_event(message))
 
     async def end(self, replies: dict[str, Any] | list[dict[str, Any]], headers: dict[str, str] | None = None) -> None:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from functools import lru_cache
 
 from activities.adapters.common.credentials import Credentials, TlsFiles
+from activities.adapters.mcp.feeds import Feeds
 from activities.adapters.mcp.watch import McpWatch
 from activities.adapters.pool import Adapters
 from activities.calls.approval import ApprovalGate
@@ -41,11 +42,13 @@ from app.services.calls import Calls
 from app.services.chains import Chains
 from app.services.explain import Explainer
 from app.services.files import FileAccess
+from app.services.listeners import MAX_FEEDS, Listeners, within_open_files
 from app.services.offerings import Offerings
 from app.services.readiness import Readiness
 from app.services.records import Records
 from app.services.sessions import Sessions
 from app.services.stats import Stats
+from app.services.subscribing import Subscribing
 from app.services.tools import Tools
 from app.telemetry.gauges import Gauges
 from app.telemetry.service import Telemetry
@@ -188,6 +191,8 @@ class Gateway:
         )
         self.calls = Calls(live, store, self.admission, states, cancelling, self.launcher, background)
         self.offerings = Offerings(self.tools, self.calls)
+        feeds = Feeds(background, within_open_files(MAX_FEEDS))
+        self.listeners = Listeners(Subscribing(self.admission, self.offerings, self.adapters, feeds), background)
         self.file_access = FileAccess(live, store, self.switches, self.files)
         self.chains = Chains(live, store, self.admission, self.calls)
         self.approvals = Approvals(
