@@ -39,7 +39,9 @@ class SessionSubscriptions:
         # Sealed, because a URI may hold what masks keep out of records.
         sealed = self._vault.seal(request.model_dump_json(exclude_defaults=True).encode())
         with _or_unavailable():
-            if not await self._add([key], [self._vault.digest(request.uri), sealed, MAX_SUBSCRIPTIONS_OF_STREAM, _KEPT_S]):
+            if not await self._add(
+                [key], [self._vault.digest(request.uri), sealed, MAX_SUBSCRIPTIONS_OF_STREAM, _KEPT_S]
+            ):
                 raise QuotaExceeded(f"A session may hold {MAX_SUBSCRIPTIONS_OF_STREAM} subscriptions. End some first.")
 
     async def remove(self, key: str, uri: str) -> None:

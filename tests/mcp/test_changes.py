@@ -59,8 +59,12 @@ async def until(condition):
     await asyncio.to_thread(eventually, condition)
 
 
+async def call(reach, *what, **options):
+    assert (await asyncio.to_thread(reach.call, *what, **options))["status"] == "succeeded"
+
+
 async def touch(reach, *uris, **options):
-    assert (await asyncio.to_thread(reach.call, "touch", {"uris": list(uris)}, **options)).ok
+    await call(reach, "touch", {"uris": list(uris)}, **options)
 
 
 @asynccontextmanager
@@ -80,7 +84,9 @@ async def hearing(reach, era, *uris, key=None, headers=None, lists=False):
     headers = {"Authorization": f"Bearer {key or reach.agent_key}", **(headers or {})}
     async with AsyncExitStack() as stack:
         http = httpx2.AsyncClient(headers=headers, timeout=90, event_hooks={"response": [opened]})
-        transport = streamable_http_client(f"{reach.url}/mcp?tools=all", http_client=await stack.enter_async_context(http))
+        transport = streamable_http_client(
+            f"{reach.url}/mcp?tools=all", http_client=await stack.enter_async_context(http)
+        )
         client = await stack.enter_async_context(Client(transport, mode=ERAS[era], message_handler=hear))
         if era == "2025":
             await streaming.wait()
@@ -118,7 +124,7 @@ async def test_a_tenant_hears_only_of_its_own_session(reach, server):
     reach.configure(docs(server))
     key, (uri, last) = reach.key("tenant-b", tenant="b", permissions=["*"]), fresh(2)
     async with hearing(reach, "2025", uri) as ours, hearing(reach, "2026", uri, last, key=key, lists=True) as theirs:
-        assert reach.call("add").ok
+        await call(reach, "add")
         await touch(reach, uri)
         await until(lambda: sorted(ours) == [RESOURCES, PREFIX + uri])
         await touch(reach, last, key=key)
@@ -195,9 +201,9 @@ async def test_a_list_is_said_to_change_only_for_those_who_see_the_change(reach,
         hearing(reach, "2025") as insider,
         hearing(reach, "2026", key=reach.key("outsider"), lists=True) as outsider,
     ):
-        assert reach.call("redefine", {"text": "Changed."}).ok
+        await call(reach, "redefine", {"text": "Changed."})
         await until(lambda: insider == [TOOLS])
-        assert reach.call("add").ok
+        await call(reach, "add")
         await until(lambda: insider == [TOOLS, RESOURCES])
         config["tools"].append({"name": "hi", "description": "Hi.", "target": "docs", "operation": {"prompt": "hi"}})
         await asyncio.to_thread(reach.configure, config)
