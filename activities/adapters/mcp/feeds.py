@@ -40,7 +40,7 @@ class Topic:
 
     def covers(self, uri: str) -> bool:
         """A server may name a part of the resource."""
-        return uri == self.uri or uri.startswith((self.uri.removesuffix("/") + "/", self.uri + "#", self.uri + "?"))
+        return uri == self.uri or uri.startswith(self.uri.removesuffix("/") + "/")
 
 
 class Follower:
