@@ -30,6 +30,8 @@ if (port) {
   const sessions = new Map();
   createServer(async (request, response) => {
     const id = request.headers["mcp-session-id"];
+    // With a stream of its own, the gateway would see the restart before its next call.
+    if (request.method === "GET") return response.writeHead(405).end();
     // As in the SDK's own examples.
     if (id && !sessions.has(id)) return response.writeHead(400).end("Bad Request: No valid session ID provided");
     let transport = sessions.get(id);

@@ -10,6 +10,7 @@ from app.embedded.ports import free_port
 from tests.mcp.checkout_server import COMPLAINT, MAX_BODY_BYTES, checkout_server
 from tests.mcp.helpers import by_hand
 from tests.support.node import node_folder
+from tests.support.waiting import eventually
 
 # Some of these answers count against a breaker.
 PATIENT = {"breaker": {"consecutive_failures": 1000, "min_calls": 1000}}
@@ -74,10 +75,13 @@ def test_a_write_that_runs_and_then_fails_is_unknown_and_says_why(reach, checkou
     assert COMPLAINT in str(result["error"]["detail"])
 
 
-def test_a_write_that_runs_and_then_asks_a_question_is_unknown(reach, checkout):
-    result = reach.call("write", {"confirm": True})
-    assert (checkout.effects, *told(result)) == (1, *IN_DOUBT)
-    assert "cannot be asked" in result["error"]["detail"]["message"]
+def test_a_write_that_runs_and_then_asks_a_question_goes_on_with_the_answer(reach, checkout):
+    asked = reach.call("write", {"confirm": True})
+    assert (checkout.effects, asked["status"]) == (1, "input_required")
+    path = f"/v1/calls/{asked['invocation_id']}"
+    reach.post(f"{path}/input", {"action": "accept", "content": {}}).raise_for_status()
+    eventually(lambda: reach.get(path).json()["status"] == "succeeded")
+    assert checkout.effects == 1
 
 
 @pytest.mark.parametrize("ending", [{"is_error": True}, {"code": -32602}, {"after": 400}], ids=str)
