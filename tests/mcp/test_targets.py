@@ -165,6 +165,8 @@ def test_a_write_whose_session_ends_before_its_stream_is_resumed_is_unknown(reac
     def answer(hit):
         if hit.headers["Mcp-Session-Id"] and script.calls():
             return Answer(status=404)
+        if hit.method == "GET":
+            return Answer(status=405)
         reply = script.answer(hit.json)
         if hit.json["method"] == "tools/call":
             return Answer(b"id: e7\nretry: 10\ndata:\n\n", headers={"Content-Type": "text/event-stream"})
@@ -174,7 +176,7 @@ def test_a_write_whose_session_ends_before_its_stream_is_resumed_is_unknown(reac
     backend.on("/mcp", answer)
     reach.configure(by_hand({"name": "server", "url": f"{backend.url}/mcp"}, "write"))
     assert (reach.call("write", {"case": own})["status"], len(script.calls())) == ("outcome_unknown", 1)
-    assert [hit.method for hit in backend.hits()].count("GET") == 1
+    assert sum("Last-Event-ID" in hit.headers for hit in backend.hits()) == 1
 
 
 def test_a_write_that_meets_a_revoked_token_fails_and_the_next_gets_a_new_one(reach, script, backend):
