@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import mcp_types as types
 from mcp import MCPError
+from mcp.shared.inbound import validate_mcp_param_headers
 from pydantic import BaseModel, ValidationError
 
 from agent_reach import Result, Status
@@ -15,10 +17,11 @@ from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, elicitation, results
 from app.mcp.address import lists_all, longest_wait_ms
 from app.mcp.clients import Context as Context
-from app.mcp.clients import asks_for_task
+from app.mcp.clients import asks_for_task, is_2025
 from app.mcp.driver import Driver
 from app.mcp.files import add_files
-from app.mcp.listing import AS_THEY_ARE, own_name, page_of, renaming_of
+from app.mcp.listing import AS_THEY_ARE, own_name, page_of, promised_output, renaming_of, schema_with_headers
+from app.mcp.output_schemas import keep_promise, without_structure
 from app.services.calls import Input
 from app.services.chains import Chains
 from app.services.files import FileAccess
@@ -110,6 +113,8 @@ class Handlers:
     ) -> types.CallToolResult | types.InputRequiredResult | dict[str, Any]:
         assert context.request
         asking, direct = _asking(context), params.name not in self._builtin
+        if direct and asking.lists_all and not is_2025(context):
+            self._check_headers(context, asking, params)
 
         async def make(origin: Origin) -> types.CallToolResult:
             attended = replace(asking, origin=origin)
@@ -136,6 +141,9 @@ class Handlers:
         if answer.is_error and not answer.meta and asks_for_task(context):
             # A refusal makes no call, so there is no task, and its client can read no other result.
             raise MCPError(code=types.INVALID_PARAMS, message=results.text_of(answer), data=answer.structured_content)
+        catalog = self._live.current
+        if direct and answer.is_error and promised_output(catalog, own_name(catalog, params.name)):
+            answer = without_structure(answer)
         return await self._with_files(context, asking, answer)
 
     async def task_result(self, context: Context, result: Result) -> types.CallToolResult:
@@ -160,7 +168,24 @@ class Handlers:
         except StoreDown:
             # The call is accepted, so this must not look like a refusal.
             return results.of_result(result, direct=direct)
-        return results.of_result(self._names(asking, row.tool).result(result), direct=direct)
+        return await self._of_result(row.tool, self._names(asking, row.tool).result(result), direct=direct)
+
+    async def _of_result(self, tool: str, result: Result, *, direct: bool) -> types.CallToolResult:
+        answer = results.of_result(result, direct=direct)
+        if direct and (schema := promised_output(self._live.current, tool)):
+            await keep_promise(answer, result, schema)
+        return answer
+
+    def _check_headers(self, context: Context, asking: Asking, params: types.CallToolRequestParams) -> None:
+        """A proxy may have judged the call by its `Mcp-Param-*` headers, so they must agree with its arguments."""
+        assert context.request
+        catalog = self._live.current
+        if schema := schema_with_headers(catalog, name := own_name(catalog, params.name)):
+            wrong = validate_mcp_param_headers(schema, params.arguments or {}, context.request.headers)
+            # Whoever may not see the tool is told only that, by the call.
+            with suppress(ReachError):
+                if wrong and name in self._tools.visible(asking.caller, asking.read(RequestContext, {})[0].user)[2]:
+                    raise MCPError(code=wrong.code, message=wrong.message)
 
     async def _run_when_connected(
         self, asking: Asking, params: types.CallToolRequestParams, target: str
@@ -204,7 +229,7 @@ class Handlers:
             result = await self._calls.submit(asking.caller, request, origin)
         except ReachError as refusal:
             return results.of_refusal(refusal, names)
-        return results.of_result(names.result(result), direct=direct)
+        return await self._of_result(request.tool, names.result(result), direct=direct)
 
     async def _search(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         request, _ = asking.read(DiscoverRequest, _renamed(arguments, "query", "task"))

@@ -24,12 +24,15 @@ RESULT_META = "agent-reach/result"
 _BESIDE_DATA = ("headers", "next_page")
 _OF_A_STEP = {"invocation_id", "status", "data", "error", "data_freshness", "truncated", "warnings", *_BESIDE_DATA}
 _MOST_WARNINGS_OF_ITEMS = 10
+_REPORTED = "The tool reported an error."
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 
 
 def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
     """`direct`: the tool was called under its own name, and its client expects that tool's own structure."""
     call_id = result.invocation_id
+    if direct and result.status == Status.FAILED and (passed_on := _servers_error(result)):
+        return passed_on
     if result.truncated:
         result = result.model_copy(update={"warnings": _warnings(result)})
     shown, blocks = _split(result)
@@ -106,6 +109,16 @@ def of_page(call_id: str, offset: int, page: ResultPage, select: str | None = No
 def _answer(text: str, structured: dict[str, Any], *, is_error: bool = False) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(text=text)]
     return types.CallToolResult(content=content, structured_content=structured, is_error=is_error)
+
+
+def _servers_error(result: Result) -> types.CallToolResult | None:
+    """An MCP tool's error in its own words. Not where the gateway has something to add, as to an unknown outcome."""
+    if result.error is None or result.error.message != _REPORTED or not result.error.detail or result.warnings:
+        return None
+    said, blocks = _split(result.model_copy(update={"data": result.error.detail}))
+    if said is not None:
+        blocks.insert(0, types.TextContent(text=said if isinstance(said, str) else to_json(said).decode()))
+    return types.CallToolResult(content=blocks, is_error=True, _meta={RESULT_META: result.model_dump(exclude={"data"})})
 
 
 def _question(result: Result) -> str:
