@@ -14,7 +14,7 @@ from app.embedded.ports import free_port
 from tests.mcp.helpers import by_hand
 from tests.support.waiting import eventually
 
-TOOLS = ("order", "read_model", "read_steps", "read_slowly", "write_slowly")
+TOOLS = ("order", "read_model", "read_steps", "read_stock", "read_slowly", "write_slowly")
 FORM = {"type": "object", "properties": {"size": {"type": "string"}}, "required": ["size"]}
 SIZE = types.ElicitRequest(params=types.ElicitRequestFormParams(message="Which size?", requested_schema=FORM))
 HELLO = types.CreateMessageRequest(
@@ -52,6 +52,12 @@ class Shop:
                 return types.InputRequiredResult(input_requests={"q": question}, request_state="asked")
             answer = params.input_responses["q"] if self.era == "2026" else await self._ask(context, question)
             said = answer.content.text if name == "read_model" else f"{answer.action} {answer.content}"
+        elif name == "read_stock":
+            if params.arguments["region"] == "nowhere":
+                return types.CallToolResult(content=[types.TextContent(text="No such region.")], is_error=True)
+            return types.CallToolResult(
+                content=[types.TextContent(text='{"units":4}')], structured_content={"units": 4}
+            )
         elif name == "read_steps":
             for step, level in enumerate(("debug", "error"), 1):
                 await context.session.report_progress(step, 2, f"step {step}")
