@@ -83,7 +83,7 @@ def as_its_server_lists(catalog: Catalog, name: str) -> dict[str, Any] | None:
 
 
 def promised_output(catalog: Catalog, name: str) -> dict[str, Any] | None:
-    """Clients enforce an `outputSchema`, so only a server's own is listed, and only where its results pass unchanged."""
+    """Clients enforce an `outputSchema`, so only a server's own is listed, where its results pass unchanged."""
     tool = catalog.tools.get(name)
     if tool is None or not tool.output_schema or as_its_server_lists(catalog, name) is None:
         return None
