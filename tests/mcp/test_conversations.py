@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-from activities.adapters.mcp.conversation import cancel
 from activities.adapters.mcp.listening import ACKNOWLEDGED, UPDATED, listen
 from agent_reach import OutcomeUnknown, Refused
 from core.messages.questions import Answers
@@ -176,6 +175,11 @@ async def test_a_server_that_only_asks_to_be_called_back_is_called_back_with_its
     assert [line.talker.heard(kind).count("back") for kind in ("called", "resumed")] == [1, 1]
 
 
+@over("http-2025", "stdio-2025")
+async def test_a_server_that_knows_both_revisions_is_spoken_to_in_2026_if_its_target_says_so(line):
+    assert (await line.call("come_back", Ear(), keys={"revision": 2026})).data == '"done"'
+
+
 @over("http-2025")
 async def test_answers_are_not_sent_to_a_server_that_would_start_afresh(line):
     sent = replace(line.dispatch("wait", Ear(), tag="afresh"), answers=Answers(responses={"q": YES}, state="asked"))
@@ -238,7 +242,7 @@ async def test_a_task_that_asks_what_it_may_not_is_cancelled(line):
 @over("http-2025", "http-2026")
 async def test_cancelling_a_task_reaches_the_server(line):
     sent = line.dispatch("job", Ear(), tag="needless", hold="never")
-    await cancel(await link_of(line), (await line.adapter.send(sent)).task, sent)
+    await line.adapter.cancel(sent, (await line.adapter.send(sent)).task)
     assert "needless" in line.talker.heard("cancelled")
 
 

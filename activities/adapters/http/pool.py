@@ -142,6 +142,11 @@ class Pools:
                     await response.aclose()
             except _FAULTS as error:
                 raise _translated(error, verdict_due=handshake.verdict_due) from error
+            except asyncio.CancelledError:
+                # Cancelled while it tidies up, httpcore keeps the connection busy, and its next user waits for ever.
+                abandoned, connection = connection, _connection(pool, request.tls)
+                await abandoned.aclose()
+                raise
             finally:
                 pool.idle.append((time.monotonic(), connection))
                 pool.free.release()

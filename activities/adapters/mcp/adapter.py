@@ -9,7 +9,7 @@ from activities.adapters.common.logins import login_of
 from activities.adapters.http.adapter import SHARE_BEFORE_SENDING
 from activities.adapters.http.pool import Pools
 from activities.adapters.http.refusals import doubting_refusals
-from activities.adapters.mcp.conversation import converse, follow
+from activities.adapters.mcp.conversation import cancel, converse, follow
 from activities.adapters.mcp.offerings import ask, content_reply
 from activities.adapters.mcp.results import reply_with_files
 from activities.adapters.mcp.server import Server
@@ -79,6 +79,11 @@ class McpAdapter(Adapter):
             heard = await follow(await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING, login), task, dispatch)
             read = reply_with_files if _operation(dispatch).tool else content_reply
             return heard if isinstance(heard, Reply) else await read(heard, dispatch)
+
+    async def cancel(self, dispatch: Dispatch, task: str) -> None:
+        login = login_of(dispatch)
+        with self.sessions(dispatch.target).use(dispatch.call.subject, login) as server:
+            await cancel(await server.ready(dispatch.timeout_s * SHARE_BEFORE_SENDING, login), task, dispatch)
 
     async def probe(self, target: Target, variables: Variables) -> None:
         if target.user_auth:

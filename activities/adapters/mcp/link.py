@@ -67,6 +67,7 @@ class Link:
         self.subscribed: Counter[str] = Counter()
         self.closed = asyncio.Event()
         self.version = ""
+        self._only_modern = bool(options and options.revision)
         # Set by the carrier: nothing more can be sent, and a new link is needed.
         self.broken = False
         # The server said that its tools have changed, or may have restarted.
@@ -83,6 +84,10 @@ class Link:
 
     async def open(self) -> None:
         """The handshake comes first: some older servers exit on a method that they don't know."""
+        if self._only_modern:
+            self.version = LATEST_MODERN_VERSION
+            await self.request("server/discover", {})
+            return
         offered = capabilities(self.abilities)
         hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": offered, "clientInfo": CLIENT}
         try:

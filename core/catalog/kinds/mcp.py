@@ -30,6 +30,9 @@ class McpOptions(Options):
     transport: Literal["http", "sse"] = Field(
         default="http", description="How a `url` is spoken to: streamable HTTP, or the older HTTP+SSE."
     )
+    revision: Literal[2026] | None = Field(
+        default=None, description="Speak MCP of 2026 to a server that knows both. By default, 2025 is tried first."
+    )
     sampling: bool = Field(default=False, description="The server may ask the calling client's model for a completion.")
     roots: bool = Field(default=False, description="The server may ask the calling client for its roots.")
     recheck_s: float = Field(
@@ -62,6 +65,8 @@ class McpOptions(Options):
             raise ValueError(f"with 'user_auth' each user has a session, so 'session' cannot be '{self.session}'")
         if bool(self.command) == bool(target.url):
             raise ValueError("it needs either a 'url' or a 'command'")
+        if self.revision and self.transport == "sse":
+            raise ValueError("'transport: sse' is older than 'revision: 2026'")
         if target.url:
             if self.env or self.cwd:
                 raise ValueError("'env' and 'cwd' belong to a 'command', not to a 'url'")
