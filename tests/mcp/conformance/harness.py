@@ -7,7 +7,6 @@ from pathlib import Path
 
 import yaml
 
-from core.catalog.kinds.mcp import McpOptions
 from tests.mcp.conformance.proxy import with_a_key
 from tests.mcp.helpers import SdkServer, imported
 from tests.support.node import node_22, node_folder, node_program
@@ -26,7 +25,7 @@ def scenarios(revision):
 
 
 def put_behind(reach, server, folder):
-    opted = {key: True for key in ("sampling", "roots") if key in McpOptions.model_fields}
+    opted = {"sampling": True, "roots": True}
     reach.configure(imported(Path(folder) / "out", "fixtures", "--prefix", "", "--url", server.url, **opted))
 
 
