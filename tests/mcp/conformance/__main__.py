@@ -34,9 +34,11 @@ def main():
         run = partial(harness.failures, server.url)
         if not options.alone:
             reach = stack.enter_context(Reach(folder, {"tools": []}))
-            harness.put_behind(reach, server, folder)
+            documents = harness.import_fixtures(server, folder)
             run = partial(harness.failures_through, reach)
         for revision, names in chosen.items():
+            if names and not options.alone:
+                harness.put_behind(reach, documents, revision)
             found = {}
             for only in names if patterns else [None]:
                 found |= asyncio.run(run(revision, only))

@@ -24,9 +24,14 @@ def scenarios(revision):
     return yaml.safe_load(file.read_text())["server"]
 
 
-def put_behind(reach, server, folder):
-    opted = {"sampling": True, "roots": True}
-    reach.configure(imported(Path(folder) / "out", "fixtures", "--prefix", "", "--url", server.url, **opted))
+def import_fixtures(server, folder):
+    return imported(Path(folder) / "out", "fixtures", "--prefix", "", "--url", server.url, sampling=True, roots=True)
+
+
+def put_behind(reach, documents, revision):
+    """Each revision has fixtures that work only in it, so the gateway must speak that one to the server too."""
+    target = documents[0]["targets"][0] | ({"revision": 2026} if revision.startswith("2026") else {})
+    reach.configure([{"targets": [target]}, *documents[1:]])
 
 
 async def failures_through(reach, revision, only=None):

@@ -20,7 +20,7 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 IMAGE = types.ImageContent(data=base64.b64encode(PNG).decode(), mime_type="image/png")
 Asking = str | types.InputRequiredResult
 
-server = MCPServer("fixtures", version="1.0.0", log_level="ERROR")
+server = MCPServer("fixtures", version="1.0.0", log_level="CRITICAL")
 reads = server.tool(annotations=types.ToolAnnotations(read_only_hint=True), structured_output=False)
 writes = server.tool(structured_output=False)
 
@@ -230,24 +230,36 @@ def test_missing_capability(ctx: Context) -> Asking:
     return ask(ctx, hello=sample("Say hello"))
 
 
+@server.tool()
+def passing_tool():
+    """Comes and goes."""
+    return "Here."
+
+
+@server.prompt()
+def passing_prompt():
+    """Comes and goes."""
+    return "Here."
+
+
 @writes
 async def test_trigger_tool_change(ctx: Context):
-    """Adds a tool, or takes it away again."""
+    """Takes a tool away, or brings it back."""
     if any(tool.name == "passing_tool" for tool in await server.list_tools()):
         server.remove_tool("passing_tool")
     else:
-        server.add_tool(lambda: "Here.", name="passing_tool", description="Comes and goes.")
+        server.add_tool(passing_tool)
     await ctx.notify_tools_changed()
     return "Changed."
 
 
 @writes
 async def test_trigger_prompt_change(ctx: Context):
-    """Adds a prompt, or takes it away again."""
+    """Takes a prompt away, or brings it back."""
     if any(prompt.name == "passing_prompt" for prompt in await server.list_prompts()):
         server.remove_prompt("passing_prompt")
     else:
-        server.add_prompt(Prompt.from_function(lambda: "Here.", name="passing_prompt", description="Comes and goes."))
+        server.add_prompt(Prompt.from_function(passing_prompt))
     await ctx.notify_prompts_changed()
     return "Changed."
 

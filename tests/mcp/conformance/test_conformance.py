@@ -11,7 +11,9 @@ EXPECTED_TO_FAIL = {"2025-11-25": set(), "2026-07-28": set()}
 
 async def test_a_server_that_passes_the_official_suite_passes_it_from_behind_the_gateway(reach, tmp_path):
     with harness.fixture_server(tmp_path) as server:
-        harness.put_behind(reach, server, tmp_path)
-        found = {revision: await harness.failures_through(reach, revision) for revision in harness.REVISIONS}
+        documents, found = harness.import_fixtures(server, tmp_path), {}
+        for revision in harness.REVISIONS:
+            harness.put_behind(reach, documents, revision)
+            found[revision] = await harness.failures_through(reach, revision)
     failed = {revision: set(scenarios) for revision, scenarios in found.items()}
     assert failed == EXPECTED_TO_FAIL, "\n".join(map(harness.described, found.values()))
