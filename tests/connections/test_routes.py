@@ -1,3 +1,7 @@
+import os
+import pty
+import re
+import select
 import subprocess
 
 import pytest
@@ -113,3 +117,30 @@ def test_the_commands_connect_list_and_disconnect(site, own):
     assert [line.split()[1:4] for line in run("connections").stdout.splitlines()[1:]] == [[own, "wiki", "connected"]]
     assert site.reach.call("page_read", key=env["AGENT_REACH_API_KEY"])["status"] == "succeeded"
     assert [hit.headers["Authorization"] for hit in site.backend.hits("/page_read")] == ["Bearer s3cret"]
+
+
+def read_until(keyboard, text):
+    shown = ""
+    while text not in shown:
+        assert select.select([keyboard], [], [], 60)[0], shown
+        shown += os.read(keyboard, 4096).decode()
+    return shown
+
+
+@pytest.mark.slow
+def test_at_a_terminal_connect_asks_for_the_code_or_the_secret(site, own):
+    key = site.reach.key(own)
+    env = {**site.reach.env, "AGENT_REACH_API_KEY": key}
+    # What is typed before a prompt's last space is thrown away.
+    for target, prompt in (("tracker", "shows one: "), ("wiki", "token: ")):
+        keyboard, terminal = pty.openpty()
+        ends = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
+        with subprocess.Popen([COMMAND, "connect", target], env=env, start_new_session=True, **ends):
+            os.close(terminal)
+            try:
+                link = re.search(r"http\S+", read_until(keyboard, prompt))
+                os.write(keyboard, f"{code_on(site.browser().get(link[0])) if link else 's3cret'}\n".encode())
+                assert "s3cret" not in read_until(keyboard, f"Connected to {target}.")
+            finally:
+                os.close(keyboard)
+    assert site.connected(key=key) == ["tracker", "wiki"]
