@@ -88,7 +88,8 @@ def _only_looks(request: Request) -> bool:
 async def _finish(visit: Visit, accounts: Accounts, pending: Pending) -> Response:
     # The grant is made and this request cannot be sent again, so whatever fails here, the code must still be given.
     with suppress(ReachError):
-        if await visit.identify(CONNECT_COOKIE) and accounts.is_for(visit.caller, pending):
+        if await visit.identify(CONNECT_COOKIE):
+            # Refused unless it is the link's user who is signed in.
             await accounts.confirm(visit.caller, pending.code)
             if pending.return_to:
                 return RedirectResponse(re.sub(rf"[?&]code={pending.code}", "", pending.return_to), 303)

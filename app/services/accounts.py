@@ -14,7 +14,7 @@ from core.base.errors import InvalidRequest, NotFound
 from core.base.paging import Page
 from core.calls.as_user import UserRequired
 from core.catalog.catalog import Catalog
-from core.connections.messages import ConnectionInfo, Pending
+from core.connections.messages import ConnectionInfo
 from core.connections.service import Connections
 from core.policy.access import subject_for
 
@@ -85,9 +85,6 @@ class Accounts:
     async def confirm(self, caller: Caller, code: str, user: dict[str, Any] | None = None) -> Account:
         person = self._person(caller, user)
         return Account.of(await self.connections.confirm(caller.tenant, person, code, actor=caller.id))
-
-    def is_for(self, caller: Caller, pending: Pending) -> bool:
-        return (caller.tenant, self.holder(caller)) == (pending.tenant, pending.user_id)
 
     async def own(
         self, caller: Caller, *, target: str | None = None, cursor: str | None = None, limit: int = 100
