@@ -1,15 +1,18 @@
 """The interface between an attempt and a protocol."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from activities.adapters.common.files import CallFiles
 from agent_reach.files import File
 from core.base.variables import Variables
 from core.catalog.targets import Target
 from core.catalog.tools import Idempotency
 from core.connections.login import Login
 from core.messages.call import Call
+
+if TYPE_CHECKING:
+    # It loads the store, which a plug-in that is only being checked has no use for.
+    from activities.adapters.common.files import CallFiles
 
 MAX_REPLY_BYTES = 16 * 1024 * 1024
 
@@ -42,7 +45,7 @@ class Dispatch:
     # The hash of the Python adapter that the call was admitted with.
     code: str | None = None
     # None outside a call, where nothing can be stored.
-    files: CallFiles | None = None
+    files: "CallFiles | None" = None
     # For a target with `user_auth`, in place of its own credential.
     login: Login | None = None
 

@@ -41,6 +41,8 @@ def show(result: Result, as_json: bool, *, failing: bool = True) -> None:
     else:
         typer.echo(f"{result.status}  {result.invocation_id}  {result.duration_ms} ms", err=True)
         notes = [*result.warnings, *([f"{result.error.code}: {result.error.message}"] if result.error else [])]
+        if link := getattr(result.error, "connect_url", None):
+            notes.append(f"connect_url: {link}")
         notes += [f"{name}: {value}" for name, value in result.headers.items()]
         if result.next_page is not None:
             notes.append(f"next page: {json.dumps(result.next_page, ensure_ascii=False)}")

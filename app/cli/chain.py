@@ -96,6 +96,8 @@ def chain(
             print_json(shown["output"])
         if result.error:
             typer.echo(printable(f"{result.error.code}: {result.error.message}"), err=True)
+            if link := getattr(result.error, "connect_url", None):
+                typer.echo(printable(f"connect_url: {link}"), err=True)
     if result.ended and not result.ok:
         raise typer.Exit(1)
 
