@@ -1,12 +1,15 @@
 """Recognising a call that has been made before."""
 
 import asyncio
+import re
 import time
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, bindparam, select
 
-from agent_reach import Status
-from core.base.errors import InvalidRequest, KeyReused
+from agent_reach import Next, Status
+from core.auth.binding import USER_HEADER
+from core.base.errors import Conflict, InvalidRequest, KeyReused
 from core.base.vault import DIGEST_LENGTH, Vault
 from core.calls import lifecycle
 from core.calls.route_matching import destinations, named_headers
@@ -16,24 +19,36 @@ from core.catalog.chains import Chain
 from core.catalog.live import LiveCatalog
 from core.messages.call import Call, Routing
 from core.store import calls
-from core.store.calls import CallRow
+from core.store.calls import CallRow, Likeness
 from core.store.database import TIMEOUT_S, Store
 from core.store.tables import calls as table
 
+User = dict[str, Any] | None
+
 MAX_KEY_LENGTH = 255
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,189}")
 # A replica records that it delivered an answer just after it has. This long, its record may still be on the way.
 _DELIVERY_LAG_S = 0.5
-_BY_KEY = select(table).where(
-    (table.c.key_digest == bindparam("own"))
-    | (
-        (table.c.key_digest >= bindparam("start"))
-        & (table.c.key_digest < bindparam("end"))
-        & (
-            (table.c.fingerprint == bindparam("asked"))
-            | (func.coalesce(table.c.sent_fingerprint, table.c.fingerprint) == bindparam("sent"))
-        )
-    )
+# Digests are hex, so every collation puts this after them.
+_PAST = "g"
+# In the `sent_join_digest` of a request with a user: how the user was named.
+_IN_BODY, _IN_HEADER = "a", "b"
+_USER_PART = 2 * DIGEST_LENGTH + 1
+_BY_KEYS = select(table).where(
+    (table.c.key_digest == bindparam("unbound")) | (table.c.key_digest == bindparam("bound"))
 )
+_BY_ANY_USERS_KEY = (
+    select(table)
+    .where(table.c.key_digest >= bindparam("start"), table.c.key_digest < bindparam("end"))
+    .order_by(table.c.key_digest)
+    .limit(1)
+)
+
+
+class MadeBefore(Conflict):
+    """The earlier call cannot be given as the answer, and a new key could send its write again."""
+
+    next = Next.ASK_HUMAN
 
 
 class Duplicates:
@@ -57,52 +72,72 @@ class Duplicates:
 
         `sent` is the call and its chain before that catalog chose versions and repaired arguments, if they differ.
         """
+        if key is None and not (row.is_write and call.parent_id is None):
+            return
+        bound, user_id = call.subject.caller.bound_user, _user_id(call)
+        user_part = "" if user_id is None else self._vault.digest(user_id)
+        whose = (row.tenant, row.caller, call.session_id) if key is None else ()
+
+        def digests(user: User) -> tuple[str, str]:
+            """Of the request with that user: as it will run, and as it was sent."""
+            asked = self._vault.digest(*whose, *_asked(call, inline), user)
+            return asked, self._vault.digest(*whose, *_asked(*sent), user) if sent else asked
+
+        spellings = [digests(user) for user in _spellings(call)]
+        (asked, as_sent), same = spellings[0], frozenset(it for pair in spellings for it in pair)
+        row.likeness = Likeness(bound, user_part, same)
         if key is not None:
             if not 0 < len(key) <= MAX_KEY_LENGTH:
                 raise InvalidRequest(f"An idempotency key has 1 to {MAX_KEY_LENGTH} characters.")
             row.key_digest = self._vault.digest(row.tenant, row.caller, key)
-            if user_id := _one_of_many_users(call):
-                row.key_digest += self._vault.digest(user_id)
-            row.fingerprint = self._vault.digest(*_asked(call, inline))
-            row.sent_fingerprint = self._vault.digest(*_asked(*sent)) if sent else None
-        elif row.is_write and call.parent_id is None:
-            catalog, tools = catalog or self._live.current, tuple(tools_of(inline) or [call.tool])
-            routing = Routing(tools=tools, hints=call.hints, watched=tuple(named_headers(catalog)))
-            row.routing = self._vault.seal(routing.model_dump_json().encode())
-            # What was asked comes first, and alone unless conditions send the write elsewhere.
-            whose = (row.tenant, row.caller, call.session_id)
-            asked = self._vault.digest(*whose, *_asked(call, inline))
-            where = self._vault.digest(routed_to) if (routed_to := destinations(catalog, tools, call.hints)) else ""
-            row.join_digest = asked + where
-            row.sent_join_digest = (self._vault.digest(*whose, *_asked(*sent)) if sent else asked) + where
+            row.key_digest += user_part if _one_of_many_users(call) else ""
+            row.fingerprint, row.sent_fingerprint = asked, as_sent if sent else None
+            return
+        catalog, tools = catalog or self._live.current, tuple(tools_of(inline) or [call.tool])
+        routing = Routing(tools=tools, hints=call.hints, watched=tuple(named_headers(catalog)))
+        row.routing = self._vault.seal(routing.model_dump_json().encode())
+        # What was asked comes first, and alone unless conditions send the write elsewhere.
+        where = self._vault.digest(routed_to) if (routed_to := destinations(catalog, tools, call.hints)) else ""
+        row.join_digest, row.sent_join_digest = asked + where, as_sent + where
+        nobodys = digests(None) if user_part or call.stated_user is not None else spellings[0]
+        anyones = self._vault.digest(nobodys[1])
+        own, other = (_IN_BODY, _IN_HEADER) if bound is None else (_IN_HEADER, _IN_BODY)
+        starts = {*same, anyones + other + user_part, *(() if bound is None else nobodys)}
+        if user_part:
+            # The request without its user comes first, so that one which names the user otherwise can find it.
+            row.sent_join_digest = anyones + own + user_part + row.sent_join_digest
+            starts.add(anyones + own + user_part + as_sent)
+        row.likeness = Likeness(bound, user_part, same, tuple(starts))
 
     async def earlier(self, row: CallRow) -> CallRow | None:
-        if not (row.key_digest or row.join_digest or row.parent_id):
-            return None
-        while found := await self._find(row):
-            if found.fingerprint != row.fingerprint and _sent_fingerprint(found) != _sent_fingerprint(row):
-                raise KeyReused("This idempotency key was used for another tool, user or arguments. Use a new key.")
-            if not row.join_digest or found.ended_at is None:
-                return found
+        if (like := row.likeness) is None:
+            return (
+                await self._store.glance(lambda connection: calls.find(connection, row.id)) if row.parent_id else None
+            )
+        if row.key_digest:
+            found = await self._store.glance(lambda connection: _with_key(connection, row, like))
+            return found and _as_replay(found, row, like)
+        while found := await self._joinable(row, like):
+            if found.ended_at is None:
+                return _as_replay(found, row, like)
             age = time.time() - found.ended_at
             if age > self._join_window_s or found.id in self._just_delivered:
                 await self._stop_joining(found.id)
             elif 0 <= age < _DELIVERY_LAG_S and found.status != Status.OUTCOME_UNKNOWN:
                 await asyncio.sleep(0.005 + age / 4)
             else:
-                return found
+                return _as_replay(found, row, like)
         return None
 
-    async def _find(self, row: CallRow) -> CallRow | None:
-        if row.key_digest:
-            return await self._store.glance(lambda connection: _with_key(connection, row))
-        if row.join_digest is None:
-            return await self._store.glance(lambda connection: calls.find_earlier(connection, row))
-        asked, sent = row.join_digest[:DIGEST_LENGTH], _sent_join(row)[:DIGEST_LENGTH]
-        alike = await self._store.glance(lambda connection: calls.find_joinable(connection, asked, sent))
+    async def _joinable(self, row: CallRow, like: Likeness) -> CallRow | None:
+        alike = await self._store.glance(lambda connection: calls.find_joinable(connection, *like.starts))
+        sent = _sent_join(row)[:DIGEST_LENGTH]
         # Its own call comes before one that a repair makes it equal to.
-        for it in sorted(alike, key=lambda it: not _sent_join(it).startswith(sent)):
-            if it.join_digest == row.join_digest or _sent_join(it) == _sent_join(row) or self._goes_with(it, row):
+        for it in sorted(alike, key=lambda it: (not _sent_join(it).startswith(sent), not _is_same(it, like))):
+            if it.join_digest == row.join_digest or it.sent_join_digest == row.sent_join_digest:
+                return it
+            others = _is_bound_join(it) and like.bound_user not in (None, it.user_id)
+            if not others and (_sent_join(it) == _sent_join(row) or self._goes_with(it, row)):
                 return it
         return None
 
@@ -131,30 +166,69 @@ class Duplicates:
         await self._store.write(lambda connection: lifecycle.stop_joining(connection, call_id))
 
 
-def _with_key(connection: Connection, row: CallRow) -> CallRow | None:
-    """The call that holds this key. Failing that, the same request with the same user named in the other way."""
-    own, unbound = row.key_digest or "", (row.key_digest or "")[:DIGEST_LENGTH]
-    # Digests are hex, so `g` comes after every user's part, and `0` is not after any.
-    end = f"{unbound}g" if own == unbound else f"{unbound}0"
-    asked, sent = row.fingerprint or "", _sent_fingerprint(row)
-    found = calls.rows_of(connection, _BY_KEY, own=own, start=unbound, end=end, asked=asked, sent=sent)
-    return min(found, key=lambda it: it.key_digest != own, default=None)
+def _with_key(connection: Connection, row: CallRow, like: Likeness) -> CallRow | None:
+    """The call that holds this key. Failing that, one that has it under another binding and may be this very write."""
+    unbound = (row.key_digest or "")[:DIGEST_LENGTH]
+    if not like.user_part:
+        return next(iter(calls.rows_of(connection, _BY_ANY_USERS_KEY, start=unbound, end=unbound + _PAST)), None)
+    found = calls.rows_of(connection, _BY_KEYS, unbound=unbound, bound=unbound + like.user_part)
+    for it in sorted(found, key=lambda it: it.key_digest != row.key_digest):
+        mine = it.key_digest in (row.key_digest, unbound + like.user_part)
+        if mine or it.user_id in (None, like.bound_user) or _is_same(it, like):
+            return it
+    return None
 
 
-def _sent_fingerprint(row: CallRow) -> str:
-    return row.sent_fingerprint or row.fingerprint or ""
+def _as_replay(found: CallRow, row: CallRow, like: Likeness) -> CallRow:
+    if like.bound_user in (None, found.user_id):
+        if _is_same(found, like):
+            return found
+        if row.key_digest and found.key_digest == row.key_digest:
+            raise KeyReused("This idempotency key was used for another tool, user or arguments. Use a new key.")
+    what = "A call with this idempotency key" if row.key_digest else "The same write"
+    raise MadeBefore(
+        f"{what} was accepted with another `user` or {USER_HEADER}, and may have taken effect. Do not send this as a "
+        "new call. To learn the outcome, send the request exactly as it was first sent, or have a person look it up. "
+        f"A call for no user is read without {USER_HEADER}."
+    )
+
+
+def _is_same(found: CallRow, like: Likeness) -> bool:
+    digests = (found.fingerprint, found.sent_fingerprint, found.join_digest, _sent_join(found))
+    return any(it[:DIGEST_LENGTH] in like.same for it in digests if it)
 
 
 def _sent_join(row: CallRow) -> str:
-    return row.sent_join_digest or row.join_digest or ""
+    digest = row.sent_join_digest or row.join_digest or ""
+    return digest[_USER_PART:] or digest
+
+
+def _is_bound_join(row: CallRow) -> bool:
+    digest = row.sent_join_digest or ""
+    return len(digest) > _USER_PART and digest[DIGEST_LENGTH] == _IN_HEADER
 
 
 def _asked(call: Call, inline: Chain | None) -> tuple[object, ...]:
-    user = call.stated_user
-    named = (user or {}).get("id")
-    if (user_id := _one_of_many_users(call)) and (named is None or str(named) != user_id):
-        user = {**(user or {}), "id": user_id}
-    return call.tool, [call.arguments, inline.model_dump()] if inline else call.arguments, user
+    return call.tool, [call.arguments, inline.model_dump()] if inline else call.arguments
+
+
+def _user_id(call: Call) -> str | None:
+    named = (call.stated_user or {}).get("id")
+    return call.subject.caller.bound_user or (None if named is None else str(named))
+
+
+def _spellings(call: Call) -> list[User]:
+    """The `user` under which the request is stored, and then those that a resend of it may have been stored under."""
+    stated, user_id = call.stated_user, _user_id(call)
+    if user_id is None:
+        return [stated]
+    named = (stated or {}).get("id")
+    as_text = {**(stated or {}), "id": user_id}
+    overruled = _one_of_many_users(call) and (named is None or str(named) != user_id)
+    users = [as_text if overruled else stated, stated, as_text]
+    if _INTEGER.fullmatch(user_id):
+        users.append({**as_text, "id": int(user_id)})
+    return [user for place, user in enumerate(users) if user not in users[:place]]
 
 
 def _one_of_many_users(call: Call) -> str | None:

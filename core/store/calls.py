@@ -1,11 +1,12 @@
 """A call's row, which holds its result and is its audit record. Only `core.calls.lifecycle` changes its state."""
 
 import time
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 from pydantic_core import from_json, to_json
-from sqlalchemy import ColumnElement, Connection, Executable, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, or_, select
 
 from agent_reach import Result, Status
 from agent_reach.results import OPEN_STATUSES
@@ -20,11 +21,22 @@ _BY_ID = select(calls).where(calls.c.id == bindparam("call_id"))
 _STATUS = select(calls.c.status).where(calls.c.id == bindparam("call_id"))
 _LOCK = _BY_ID.with_for_update()
 _UPDATE = calls.update().where(calls.c.id == bindparam("call_id"))
-_BY_KEY = select(calls).where(calls.c.key_digest == bindparam("digest"))
 _BY_JOIN = select(calls).where(calls.c.join_digest == bindparam("digest"))
 # PostgreSQL takes no NUL in text, so such a text is stored as JSON after this mark.
 _ESCAPED = "\x01json:"
 _INSERTS: dict[str, Any] = {}
+
+
+class Likeness(NamedTuple):
+    """What a request that has yet to be accepted looks for among earlier calls."""
+
+    bound_user: str | None
+    # A digest of its user's id, if it names one.
+    user_part: str
+    # Digests of what it asks, with its user spelt in each way.
+    same: frozenset[str]
+    # Without a key: how the join digests of calls that it may repeat begin.
+    starts: tuple[str, ...] = ()
 
 
 class CallRow(BaseModel):
@@ -53,6 +65,8 @@ class CallRow(BaseModel):
     # The same before repair, which a change of the catalog cannot alter. Set even if it is equal, so that its
     # unique index parts two replicas that repair one request differently.
     sent_join_digest: str | None = None
+    # Not a column, and only on a draft.
+    likeness: Likeness | None = Field(default=None, exclude=True)
     # Its sealed `Routing`, for just as long.
     routing: bytes | None = None
     # Of what was asked, to tell a resend from a reused key.
@@ -144,12 +158,8 @@ def lock(connection: Connection, call_id: str) -> CallRow:
 
 
 def find_earlier(connection: Connection, row: CallRow) -> CallRow | None:
-    """The call that `row` would repeat."""
-    if row.key_digest:
-        return _one(connection, _BY_KEY, digest=row.key_digest)
-    if row.join_digest:
-        return _one(connection, _BY_JOIN, digest=row.join_digest)
-    return find(connection, row.id)
+    """The call that holds the join digest of `row`."""
+    return _one(connection, _BY_JOIN, digest=row.join_digest or "")
 
 
 def _begins(column: str, start: str) -> ColumnElement[bool]:
@@ -157,18 +167,18 @@ def _begins(column: str, start: str) -> ColumnElement[bool]:
     return joins & (calls.c[column] >= bindparam(start)) & (calls.c[column] < bindparam(f"{start}_end"))
 
 
-_JOINABLE = select(calls).where(
-    _begins("join_digest", "start")
-    | _begins("sent_join_digest", "sent")
-    | (_begins("join_digest", "sent") & calls.c.sent_join_digest.is_(None))
-)
+@cache
+def _joinable(starts: int) -> Executable:
+    columns = ("join_digest", "sent_join_digest")
+    return select(calls).where(or_(*(_begins(column, f"start{n}") for n in range(starts) for column in columns)))
 
 
-def find_joinable(connection: Connection, start: str, sent: str | None = None) -> list[CallRow]:
-    """Those whose join digest begins with `start`, or as it was sent with `sent`."""
-    sent = sent or start
+def find_joinable(connection: Connection, *starts: str) -> list[CallRow]:
+    """Those whose join digest, as repaired or as sent, begins with one of `starts`."""
+    bounds = {f"start{n}": start for n, start in enumerate(starts)}
     # Digests are hex, so every collation puts `g` after them.
-    return rows_of(connection, _JOINABLE, start=start, start_end=f"{start}g", sent=sent, sent_end=f"{sent}g")
+    ends = {f"{name}_end": f"{start}g" for name, start in bounds.items()}
+    return rows_of(connection, _joinable(len(starts)), **bounds, **ends)
 
 
 def insert(connection: Connection, row: CallRow) -> bool:
@@ -176,7 +186,7 @@ def insert(connection: Connection, row: CallRow) -> bool:
     dialect = connection.dialect.name
     if dialect not in _INSERTS:
         _INSERTS[dialect] = upsert(connection, calls).on_conflict_do_nothing().returning(calls.c.id)
-    values = {name: value for name, value in row if name != "paused"}
+    values = {name: value for name, value in row if name not in ("paused", "likeness")}
     return connection.execute(_INSERTS[dialect], values).first() is not None
 
 
