@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from core.base.vault import Vault
 from core.calls.as_user import AsUser
 from core.calls.plans import route_of
 from core.catalog.targets import Target
-from core.connections.binding import binding_of
+from core.connections.binding import auth_of, binding_of
 from core.connections.grants import Grant
 from core.connections.login import Login
 from core.connections.service import Connections
@@ -24,6 +25,8 @@ from core.store.database import Store
 
 _OF_AN_ACCOUNT = re.compile(r"answered HTTP (401|402|403|429)\b")
 _MOST_UNPROVED = 10_000
+# Another replica may have seen the target accept the token.
+UNPROVED_S = 60.0
 
 
 @dataclass
@@ -54,8 +57,9 @@ class Logins:
     def __init__(self, connections: Connections, as_user: AsUser, store: Store, vault: Vault) -> None:
         self._connections, self._store, self._vault = connections, store, vault
         self._as_user = as_user
-        # By connection, the hash of a token that replaced a refused one and that the target has yet to accept.
-        self._unproved: OrderedDict[str, int] = OrderedDict()
+        # By connection, the hash of a token that replaced a refused one and that the target has yet to accept,
+        # and until when that counts.
+        self._unproved: OrderedDict[str, tuple[int, float]] = OrderedDict()
 
     async def of(self, plan: Plan, timeout_s: float, *, only: str | None = None) -> dict[str, Login]:
         """By target, for each that the attempt can go to. Raises `NoLogin` if there is none."""
@@ -84,7 +88,8 @@ class Logins:
         login, target = dispatch.login, dispatch.target
         assert login
         renewed = None
-        if self._unproved.get(login.connection) == hash(login.secret):
+        unproved, until = self._unproved.get(login.connection, (None, 0.0))
+        if unproved == hash(login.secret) and time.monotonic() < until:
             del self._unproved[login.connection]
         elif not renewed_before:
             try:
@@ -94,9 +99,14 @@ class Logins:
                     raise Unavailable(message)
             except Unavailable as failure:
                 raise _no_token(target, failure) from None
+            if renewed is None and auth_of(target).type == "token_exchange":
+                message = f"The target {target.name} refused the user's token. A new call with their JWT gets another."
+                raise NoLogin(
+                    ErrorInfo(code=ConnectionRequired.code, message=message, next=Next.RETRY, connection=target.name)
+                )
         if renewed is None:
             raise NoLogin(self._as_user.to_connect(dispatch.call, target, "The target refuses the user's credential."))
-        self._unproved[login.connection] = hash(renewed.secret)
+        self._unproved[login.connection] = (hash(renewed.secret), time.monotonic() + UNPROVED_S)
         if len(self._unproved) > _MOST_UNPROVED:
             self._unproved.popitem(last=False)
 

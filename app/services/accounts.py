@@ -12,7 +12,7 @@ from app.services.tools import Tools
 from core.auth.identity import Caller, account_holder
 from core.base.errors import InvalidRequest, NotFound
 from core.base.paging import Page
-from core.calls.as_user import UserRequired
+from core.calls.as_user import USER_ID_RULE, UserRequired
 from core.catalog.catalog import Catalog
 from core.connections.messages import ConnectionInfo
 from core.connections.service import Connections
@@ -128,8 +128,8 @@ class Accounts:
     def _person(self, caller: Caller, user: dict[str, Any] | None = None) -> str:
         if (holder := self.holder(caller, user)) is None:
             raise UserRequired(
-                "This credential may act for many users, so it has no connections of its own. "
-                "Name the user in the header X-User-Id, or with --as-user."
+                "This request names no user, and a credential that may act for many has no connections of its own. "
+                f"Name the user in the header X-User-Id, or with --as-user. {USER_ID_RULE}"
             )
         return holder
 

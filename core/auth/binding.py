@@ -10,6 +10,10 @@ USER_HEADER = "X-User-Id"
 MAX_USER_ID_CHARS = 190
 
 
+def is_user_id(text: str) -> bool:
+    return bool(text.strip()) and len(text) <= MAX_USER_ID_CHARS and text.isprintable()
+
+
 def user_named(values: Sequence[bytes]) -> str:
     """From every value that the header came with. One that was passed over would leave the request unbound."""
     # A proxy may join repeated headers with commas.
@@ -19,6 +23,6 @@ def user_named(values: Sequence[bytes]) -> str:
         user_id = unquote_to_bytes(values[0].strip(b" \t")).decode()
     except UnicodeError:
         raise InvalidRequest(f"{USER_HEADER}: the id must be UTF-8, as it is or percent-encoded.") from None
-    if not (user_id.strip() and len(user_id) <= MAX_USER_ID_CHARS and user_id.isprintable()):
+    if not is_user_id(user_id):
         raise InvalidRequest(f"{USER_HEADER}: the id must have 1 to {MAX_USER_ID_CHARS} printable characters.")
     return user_id

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from core.auth.binding import is_user_id
 from core.base.model import Message
 
 ADMIN = "admin"
@@ -10,6 +11,8 @@ ASSERT_USER = "user:assert"
 DEFAULT_TENANT = "default"
 # Key names cannot contain a colon, so no token can pass for a key.
 JWT_PREFIX = "jwt:"
+# Before its name, where a key holds connections of its own. No user with such an id holds any.
+KEY_PREFIX = "key:"
 
 
 def person_of(name: str) -> str:
@@ -53,10 +56,11 @@ class Subject(Message):
 
 
 def account_holder(subject: Subject) -> str | None:
-    """The person whose connections a request uses. A key that may speak for others is no person itself."""
-    if (user_id := subject.user.get("id")) is not None:
-        return str(user_id)
-    return None if subject.may_assert else subject.caller.id
+    """Whose connections a request uses. A key that may speak for others has none of its own."""
+    if (user_id := subject.user.get("id")) is None:
+        return None if subject.may_assert else KEY_PREFIX + subject.caller.id
+    name = str(user_id) if type(user_id) in (str, int) else ""
+    return name if is_user_id(name) and not name.startswith(KEY_PREFIX) else None
 
 
 def recorded_user(subject: Subject) -> str | None:

@@ -8,8 +8,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from agent_reach import ErrorInfo, Next
-from core.auth.binding import USER_HEADER
-from core.auth.identity import Subject, account_holder
+from core.auth.binding import MAX_USER_ID_CHARS, USER_HEADER
+from core.auth.identity import KEY_PREFIX, Subject, account_holder
 from core.base.errors import ConnectionRequired, Forbidden, Unavailable
 from core.calls.plans import chain_of
 from core.calls.route_matching import narrow
@@ -24,6 +24,10 @@ from core.messages.call import Call
 from core.messages.plan import Plan
 from core.messages.tool import PlannedRoute
 
+USER_ID_RULE = (
+    f"An id is text or an integer of 1 to {MAX_USER_ID_CHARS} printable characters, and does not begin with "
+    f"`{KEY_PREFIX}`."
+)
 _tools_as_user: WeakKeyDictionary[Catalog, frozenset[str]] = WeakKeyDictionary()
 
 
@@ -88,7 +92,7 @@ class AsUser:
         if (user := account_holder(subject)) is None:
             raise UserRequired(
                 f"{target.name} is called with each user's own account, and this request names no user. "
-                f"Send the header {USER_HEADER}, or `user.id`."
+                f"Send the header {USER_HEADER}, or `user.id`. {USER_ID_RULE}"
             )
         found = await self.connections.require(
             subject.caller.tenant, user, target, subject_token=_own_jwt(subject, headers)

@@ -31,6 +31,8 @@ class Sealed(Message):
 class Grant(Sealed):
     secret: str = Field(repr=False)
     scope: str | None = None
+    # The target's `scope` when the user granted access. A provider may spell what it granted otherwise.
+    asked: str = ""
     due_at: float | None = None
     expires_at: float | None = None
     refreshable: bool = False
@@ -45,11 +47,12 @@ class Grant(Sealed):
         return cls(secret=secret)
 
     @classmethod
-    def of_tokens(cls, tokens: Tokens) -> Self:
+    def of_tokens(cls, tokens: Tokens, asked: str = "") -> Self:
         ends = tokens.expires_at
         return cls(
             secret=tokens.access_token,
             scope=" ".join(tokens.scopes) or None,
+            asked=asked,
             due_at=ends and ends - min(REFRESH_EARLY_S, (ends - tokens.issued_at) / 4),
             expires_at=ends,
             refreshable=bool(tokens.refresh_token),

@@ -1,5 +1,6 @@
 """A user's credential, as one attempt sends it."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 
@@ -10,3 +11,5 @@ class Login:
     headers: dict[str, str] = field(repr=False)
     # The bare token in them.
     secret: str = field(repr=False)
+    # Whether the connection is known to stand. Whatever keeps a login beyond its attempt asks before each use.
+    stands: Callable[[], Awaitable[bool]] | None = field(default=None, repr=False, compare=False)

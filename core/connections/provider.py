@@ -81,7 +81,7 @@ class Providers:
             context = await self._context(target, server.issuer)
             try:
                 url = f"{pending.redirect_uri}?{urlencode(answer)}"
-                return await self._steps.finish_authorization(context, pending, url)
+                return _with_revoke_url(await self._steps.finish_authorization(context, pending, url), target)
             except AuthorizationFailedError as error:
                 await self._forget_if_unknown(pending.client, error)
                 raise NotGranted(f"Access to '{target.name}' was not granted. {error}.") from None
@@ -125,16 +125,12 @@ class Providers:
             raise NotGranted(
                 f"The provider of '{target.name}' handed back the user's own token, which is never sent on."
             )
-        return tokens
+        return _with_revoke_url(tokens, target)
 
     async def revoke(self, target: AnyTarget, tokens: Tokens) -> bool:
         """False if the provider offers no way to."""
-        server = tokens.authorization_server
-        if url := resolved(auth_of(target).revoke_url):
-            server = server.model_copy(update={"revocation_endpoint": url})
         with _as_unavailable(target):
-            context = await self._context(target, server.issuer)
-            return await self._steps.revoke(context, tokens.model_copy(update={"authorization_server": server}))
+            return await self._steps.revoke(await self._context(target, tokens.authorization_server.issuer), tokens)
 
     async def _forget_if_unknown(self, client: RegisteredClient | None, error: OAuthError) -> bool:
         """A provider may drop a client that registered itself, and all of its grants go with it."""
@@ -239,6 +235,14 @@ class Providers:
                 raise OAuthError("The proxy that the environment names is not an http or https URL") from None
 
         return new_client
+
+
+def _with_revoke_url(tokens: Tokens, target: AnyTarget) -> Tokens:
+    """The grant keeps the address, so that no later edit can send its tokens elsewhere."""
+    if not (url := resolved(auth_of(target).revoke_url)):
+        return tokens
+    server = tokens.authorization_server.model_copy(update={"revocation_endpoint": url})
+    return tokens.model_copy(update={"authorization_server": server})
 
 
 def _resource(target: AnyTarget) -> str | None:

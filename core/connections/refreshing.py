@@ -75,7 +75,7 @@ class Refresher:
     async def _refresh(self, row: ConnectionRow, old: Grant, target: AnyTarget) -> Grant | None:
         extending = asyncio.create_task(self._extend(row))
         try:
-            new = Grant.of_tokens(await self._providers.refresh(target, old.tokens))
+            new = Grant.of_tokens(await self._providers.refresh(target, old.tokens), old.asked)
         except GrantEnded:
             await self._insist(lambda connection: _end(connection, row))
             return None

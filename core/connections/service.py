@@ -5,6 +5,7 @@ import base64
 import contextlib
 import time
 from collections.abc import Mapping
+from functools import partial
 
 import structlog
 from pydantic import TypeAdapter
@@ -15,7 +16,7 @@ from core.base.paging import Page
 from core.base.settings import Settings
 from core.base.vault import Vault
 from core.catalog.live import LiveCatalog
-from core.connections.binding import AnyTarget, auth_of, binding_of
+from core.connections.binding import AnyTarget, auth_of, binding_of, resolved
 from core.connections.flights import Flights
 from core.connections.grants import REFRESH_EARLY_S, Grant
 from core.connections.links import Links
@@ -113,7 +114,7 @@ class Connections:
                 raise self.refusal(tenant, user_id, target)
             grant = newer
         self._note_use(row)
-        return _login(row, grant, target)
+        return self._login(row, grant, target)
 
     async def renew(self, login: Login, target: AnyTarget, timeout_s: float) -> Login | None:
         """After a 401: a newer credential, if one can be had in time."""
@@ -123,14 +124,30 @@ class Connections:
                 return None
             grant = Grant.unseal(self._vault, row.sealed)
             if grant.secret != login.secret:
-                return _login(row, grant, target)
+                return self._login(row, grant, target)
             if grant.refreshable:
                 newer = await self._refresher.newer(row, target, timeout_s)
-                return _login(row, newer, target) if newer and newer.secret != login.secret else None
+                return self._login(row, newer, target) if newer and newer.secret != login.secret else None
             if auth_of(target).type == "token_exchange":
                 # So that the user's next call makes a new exchange.
                 await self._store.write(lambda connection: change_connection(connection, row, usable_until=0))
         return None
+
+    async def lacks_scope(self, login: Login, target: AnyTarget) -> bool:
+        """The target asks for a scope that it did not when the user granted access. False if that cannot be told."""
+        auth = auth_of(target)
+        with contextlib.suppress(Unavailable):
+            if auth.type == "oauth2" and auth.scope and (sealed := await self._sealed(login.connection)):
+                grant = Grant.unseal(self._vault, sealed)
+                return not {*grant.asked.split(), *(grant.scope or "").split()} >= {*resolved(auth.scope).split()}
+        return False
+
+    async def connected_since(self, tenant: str, user_id: str, target: AnyTarget, moment: float) -> bool:
+        """False if that cannot be told."""
+        with contextlib.suppress(Unavailable):
+            row = await self._usable(Owner(tenant, user_id, target.name), target)
+            return row is not None and row.connected_at > moment
+        return False
 
     def refusal(self, tenant: str, user_id: str, target: AnyTarget) -> ConnectionRequired:
         name = target.name
@@ -236,6 +253,20 @@ class Connections:
         row = await self._store.glance(lambda connection: find_connection(connection, owner))
         return row if row and row.status(binding_of(target)) == "connected" else None
 
+    def _login(self, row: ConnectionRow, grant: Grant, target: AnyTarget) -> Login:
+        auth = auth_of(target)
+        headers = {auth.header: auth.format.replace("{secret}", grant.secret)}
+        return Login(row.id, headers, grant.secret, partial(self._stands, row.id))
+
+    async def _stands(self, connection_id: str) -> bool:
+        with contextlib.suppress(Unavailable):
+            return await self._sealed(connection_id) is not None
+        return False
+
+    async def _sealed(self, connection_id: str) -> bytes | None:
+        row = await self._store.glance(lambda connection: connection_by_id(connection, connection_id))
+        return row.sealed if row else None
+
     def _runs_out(self, row: ConnectionRow) -> bool:
         if row.sealed is None or row.usable_until is None or row.usable_until - time.time() > REFRESH_EARLY_S:
             return False
@@ -248,7 +279,7 @@ class Connections:
 
     async def _revoke(self, row: ConnectionRow, target: AnyTarget) -> None:
         try:
-            # After an edit, `revoke_url` and the client's secret may be those of another provider.
+            # After an edit, the client's secret may be that of another provider.
             if (
                 row.sealed
                 and row.binding == binding_of(target)
@@ -293,11 +324,6 @@ def _keep_exchanged(connection: Connection, new: ConnectionRow) -> str:
     columns = {name: getattr(new, name) for name in ("sealed", "scope", "usable_until", "refresher", "held_until")}
     change_connection(connection, old, version=old.version + 1, **columns)
     return old.id
-
-
-def _login(row: ConnectionRow, grant: Grant, target: AnyTarget) -> Login:
-    auth = auth_of(target)
-    return Login(row.id, {auth.header: auth.format.replace("{secret}", grant.secret)}, grant.secret)
 
 
 def _cursor(info: ConnectionInfo) -> str:

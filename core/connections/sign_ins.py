@@ -48,6 +48,7 @@ _CODE_LETTERS = "23456789ABCDEFGHJKMNPQRSTVWXYZ"
 class Step(Sealed):
     owner: Owner
     binding: str
+    scope: str = ""
     return_url: str | None = None
     authorization: str | None = Field(default=None, repr=False)
     grant: Grant | None = None
@@ -76,6 +77,7 @@ class SignIns:
         sealed = Step(
             owner=link.owner,
             binding=binding_of(target),
+            scope=resolved(auth_of(target).scope),
             return_url=link.return_url,
             authorization=asked.model_dump_json() if asked else None,
         ).seal(self._vault)
@@ -94,7 +96,8 @@ class SignIns:
         if step.authorization is None:
             raise _no_sign_in()
         asked = PendingAuthorization.model_validate_json(step.authorization)
-        return await self._hold(step, target, Grant.of_tokens(await self._providers.finish(target, asked, answer)))
+        tokens = await self._providers.finish(target, asked, answer)
+        return await self._hold(step, target, Grant.of_tokens(tokens, step.scope))
 
     async def submit_secret(self, state: str, browser: str, secret: str) -> Pending:
         grant = Grant.of_secret(secret)

@@ -302,7 +302,10 @@ def test_a_key_finds_its_call_whichever_way_the_user_is_named(reach, backend, ow
     ways = [{"user": {"id": ann.name}}, {"headers": ann.headers}][:: -1 if bound_first else 1]
     first, second = (reach.call("write", idempotency_key=own, **way) for way in ways)
     assert (second["invocation_id"], len(backend.hits())) == (first["invocation_id"], 1)
-    assert not bob.call("write", idempotency_key=own, user={"id": ann.name})["replayed"]
+    # A gateway that ignored the header would have stored this very request as the unbound one.
+    same_body = bob.send("write", idempotency_key=own, user={"id": ann.name})
+    assert (same_body.status_code, first["invocation_id"] in same_body.text) == (200 if bound_first else 409, False)
+    assert bob.call("write", idempotency_key=own)["invocation_id"] != first["invocation_id"]
 
 
 def test_one_users_keyless_write_never_joins_anothers(reach, backend, own, ann, bob):

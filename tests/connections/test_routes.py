@@ -36,7 +36,7 @@ def test_a_caller_connects_only_to_the_targets_of_tools_that_it_may_use(site, ow
     closed, unknown = (site.ask("POST", key=key, json={"target": name}) for name in ("vault", "nowhere"))
     assert closed.status_code == 404 and closed.json() == unknown.json()
     assert site.ask("PUT", "/vault", key=key, json={"secret": "x"}).status_code == 404
-    assert site.ask("PUT", "/wiki", key=key, json={"secret": "x"}).json()["user_id"] == own
+    assert site.ask("PUT", "/wiki", key=key, json={"secret": "x"}).json()["user_id"] == f"key:{own}"
     assert site.ask("PUT", "/vault", user=own, json={"secret": "x"}).status_code == 200
 
 
@@ -114,7 +114,9 @@ def test_the_commands_connect_list_and_disconnect(site, own):
     code = code_on(site.browser().get(run("connect", "tracker").stdout.strip()))
     assert run("connect", "tracker", "--code", code).stdout == "Connected to tracker.\n"
     assert run("disconnect", "tracker").returncode == 0
-    assert [line.split()[1:4] for line in run("connections").stdout.splitlines()[1:]] == [[own, "wiki", "connected"]]
+    assert [line.split()[1:4] for line in run("connections").stdout.splitlines()[1:]] == [
+        [f"key:{own}", "wiki", "connected"]
+    ]
     assert site.reach.call("page_read", key=env["AGENT_REACH_API_KEY"])["status"] == "succeeded"
     assert [hit.headers["Authorization"] for hit in site.backend.hits("/page_read")] == ["Bearer s3cret"]
 
