@@ -118,7 +118,7 @@ class Attempts:
     async def _logins(self, plan: Plan, request: AttemptRequest, pinned: str | None) -> dict[str, Login]:
         began = time.monotonic()
         logins = await self.logins.of(plan, _seconds_left(plan, request), only=pinned)
-        if not plan.tool.is_read and request.number == 1 and time.monotonic() - began > _SPARE_S:
+        if not plan.tool.is_read and time.monotonic() - began > _SPARE_S:
             # Temporal could give up on this attempt while the write is at the target. The next has the token at hand.
             message, target = "The user's token took too long to get.", next(iter(logins))
             error = ErrorInfo(code="service_unavailable", message=message, next=Next.RETRY, connection=target)
@@ -139,8 +139,8 @@ class Attempts:
 
         dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request), login)
         heard = await self._send(plan, adapter, dispatch, note)
-        if login and isinstance(heard, Reply):
-            self.logins.accepted(login)
+        if login:
+            self.logins.heard(login, heard)
         if login and refuses_user(heard):
             note = note.model_copy(update={"refused_user": True})
         else:
@@ -157,7 +157,7 @@ class Attempts:
             return await self._record(plan, outcome)
         may_pass = target_failed = heard.transient
         if note.refused_user:
-            outcome = _amended(outcome, connection=target.name)
+            outcome = _amended(outcome, **await self.logins.blame(dispatch, heard))
         if note.refused_user and refuses_login(heard):
             outcome, may_pass = await self._renew(dispatch, outcome, note, earlier)
             target_failed = False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from activities.adapters.base import Dispatch, Reply
-from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Refused
+from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, OutcomeUnknown, Refused
 from core.auth.identity import account_holder
 from core.base.errors import ConnectionRequired, Unavailable
 from core.base.vault import Vault
@@ -80,8 +80,23 @@ class Logins:
         except Unavailable as failure:
             return _no_token(target, failure)
 
-    def accepted(self, login: Login) -> None:
-        self._unproved.pop(login.connection, None)
+    def heard(self, login: Login, heard: Reply | AdapterFault) -> None:
+        """A target that says anything else of a request has accepted its token."""
+        proved = not isinstance(heard, NeverSent) and not refuses_login(heard)
+        if proved and self._unproved.get(login.connection, (None,))[0] == hash(login.secret):
+            del self._unproved[login.connection]
+
+    async def blame(self, dispatch: Dispatch, heard: AdapterFault) -> dict[str, object]:
+        """What the error says of the connection, when the target has refused its user."""
+        login, target = dispatch.login, dispatch.target
+        # Many targets do not say `insufficient_scope` when they mean it.
+        denied = (
+            "answered HTTP 403" in heard.message and heard.next != Next.WAIT and not isinstance(heard, OutcomeUnknown)
+        )
+        if login and denied and await self._connections.lacks_scope(login, target):
+            cause = f"{heard.message} It needs a scope that the user has not granted."
+            return self._as_user.to_connect(dispatch.call, target, cause).model_dump(exclude={"detail"})
+        return {"connection": target.name}
 
     async def renew(self, dispatch: Dispatch, timeout_s: float, *, renewed_before: bool = False) -> None:
         """Replace the token that the target has refused, or raise `NoLogin`. A new one is never replaced in turn."""

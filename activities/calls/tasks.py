@@ -61,9 +61,9 @@ class Tasks:
                 heard = await hear(adapter.poll(dispatch, note.task or ""), dispatch)
         except (TimeoutError, AdapterFault):
             return Status.RUNNING
-        if dispatch.login and isinstance(heard, Reply):
-            self.logins.accepted(dispatch.login)
-        elif dispatch.login and refuses_login(heard) and await self._may_be_mended(dispatch):
+        if dispatch.login:
+            self.logins.heard(dispatch.login, heard)
+        if dispatch.login and refuses_login(heard) and await self._may_be_mended(dispatch):
             return Status.RUNNING
         if isinstance(heard, Reply) and heard.task is not None:
             return Status.RUNNING

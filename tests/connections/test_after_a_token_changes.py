@@ -1,0 +1,45 @@
+"""What follows when a user's token is refused, replaced or taken back while a call or a session still has it."""
+
+import json
+import time
+
+import pytest
+
+from tests.connections.accounts import REFUSED, User, entry, personal, token_in, tokens
+from tests.connections.test_calls_as_a_user import ann, bob, provider, script, serve, serve_agent  # noqa: F401
+from tests.support.backend import Answer
+from tests.support.reach import Reach
+from tests.support.waiting import eventually
+
+# ruff: noqa: F811
+
+
+def test_any_answer_but_a_401_proves_a_renewed_token(reach, backend, provider, own, ann):
+    ann.connect(serve(reach, provider.target(own, backend)), provider)
+    backend.on("/read", REFUSED, Answer(status=404), REFUSED, {"ok": 1})
+    assert ([ann.call("read")["status"] for _ in range(2)], provider.refreshes) == (["failed", "succeeded"], 2)
+
+
+def test_a_403_offers_a_link_only_while_the_grant_lacks_a_scope(reach, backend, provider, own, ann):
+    tracker = provider.target(own, backend)
+    tracker["user_auth"]["scope"] = "read"
+    ann.connect(serve(reach, tracker), provider)
+    denied = Answer({}, 403, {"WWW-Authenticate": 'Bearer error="insufficient_scope"'})
+    backend.on("/read", REFUSED, denied)
+    before = ann.call("read")["error"]
+    tracker["user_auth"]["scope"] = "read write"
+    serve(reach, tracker)
+    widened = ann.call("read")["error"]
+    after = ann.connect(tracker, provider).call("read")["error"]
+    assert [bool(it.get("connect_url")) for it in (before, widened, after)] == [False, True, False]
+
+
+@pytest.mark.slow
+def test_no_attempt_sends_a_write_after_a_long_wait_for_its_token(reach, backend, provider, own, ann):
+    provider.expires_in, tracker = 1, provider.target(own, backend)
+    ann.connect(serve(reach, tracker, entry("slow", tracker, "POST", timeout_ms=6000)), provider)
+    expired_at, provider.expires_in = time.time() + 1, 3600
+    eventually(lambda: time.time() > expired_at)
+    provider.server.on("/token", lambda hit: Answer(provider.issue(hit), delay=12.5))
+    backend.on("/slow", Answer(delay=5))
+    assert (ann.call("slow")["status"], len(backend.hits())) == ("succeeded", 1)
