@@ -134,13 +134,15 @@ class Attempts:
         except NeverSent as missing:
             raise NoTarget(missing.message) from None
         note = AttemptNote(number=request.number, target=target.name, reason=choice.reason, started_at=time.time())
+        sent = await self.logins.before_sending(plan, target, login, request.number) if login else ()
         if not plan.tool.is_read and not await self._claim(plan, note):
             return AttemptReport(outcome=_SENT_BEFORE)
 
         dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request), login)
+        dispatch.variables.secrets.update(sent)
         heard = await self._send(plan, adapter, dispatch, note)
         if login:
-            self.logins.heard(login, heard)
+            await self.logins.after_sending(plan, target, login, heard)
         if login and refuses_user(heard):
             note = note.model_copy(update={"refused_user": True})
         else:

@@ -1,11 +1,14 @@
 """A user's credential for one attempt, and what follows when the target refuses that user."""
 
 import asyncio
+import contextlib
 import re
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+from sqlalchemy import Connection
 
 from activities.adapters.base import Dispatch, Reply
 from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, OutcomeUnknown, Refused
@@ -13,15 +16,16 @@ from core.auth.identity import account_holder
 from core.base.errors import ConnectionRequired, Unavailable
 from core.base.vault import Vault
 from core.calls.as_user import AsUser
-from core.calls.plans import route_of
+from core.calls.plans import route_of, seal, unseal
 from core.catalog.targets import Target
 from core.connections.binding import auth_of, binding_of
 from core.connections.grants import Grant
 from core.connections.login import Login
 from core.connections.service import Connections
 from core.messages.plan import Plan
+from core.store import calls
 from core.store.connections import connection_by_id
-from core.store.database import Store
+from core.store.database import Store, StoreDown
 
 _OF_AN_ACCOUNT = re.compile(r"answered HTTP (401|402|403|429)\b")
 _MOST_UNPROVED = 10_000
@@ -79,6 +83,32 @@ class Logins:
             return NoLogin(await self._as_user.why_lost(plan.call, target))
         except Unavailable as failure:
             return _no_token(target, failure)
+
+    async def before_sending(self, plan: Plan, target: Target, login: Login, number: int) -> tuple[str, ...]:
+        """The tokens to strike. Only an agent's callback can overtake the reply to a first attempt."""
+        return await self.keep(plan.id, login) if target.type == "agent" or number > 1 else ()
+
+    async def after_sending(self, plan: Plan, target: Target, login: Login, heard: Reply | AdapterFault) -> None:
+        self.heard(login, heard)
+        if target.type != "agent" and (not isinstance(heard, Reply) or heard.task is not None):
+            # What was heard must be recorded whatever becomes of this.
+            with contextlib.suppress(StoreDown):
+                await self.keep(plan.id, login)
+
+    async def keep(self, call_id: str, login: Login | None = None) -> tuple[str, ...]:
+        """Seal the token with the call, since its connection may lose it. Gives all that are kept so."""
+        token = login.secret if login else None
+
+        def keep(connection: Connection) -> tuple[str, ...]:
+            if (sealed := calls.lock(connection, call_id).plan) is None:
+                return ()
+            plan = unseal(self._vault, sealed)
+            if token and token not in plan.sent_tokens:
+                plan = plan.model_copy(update={"sent_tokens": (*plan.sent_tokens, token)})
+                calls.update(connection, call_id, plan=seal(self._vault, plan))
+            return plan.sent_tokens
+
+        return await self._store.write(keep)
 
     def heard(self, login: Login, heard: Reply | AdapterFault) -> None:
         """A target that says anything else of a request has accepted its token."""

@@ -28,7 +28,6 @@ from core.store.database import Store
 
 LONGEST_POLL_S = 30
 MOST_REFUSED_POLLS = 8
-_LOGIN_FOR_CALLBACK_S = 2
 _WITHHELD = "The agent answered after the call was resolved, and what it said is withheld."
 
 
@@ -77,7 +76,7 @@ class Tasks:
         if not plan.call.connections:
             return dispatch
         (login,) = (await self.logins.of(plan, timeout_s, only=dispatch.target.name)).values()
-        dispatch.variables.secrets.add(login.secret)
+        dispatch.variables.secrets.update(await self.logins.keep(plan.id, login), [login.secret])
         return replace(dispatch, login=login)
 
     async def _may_be_mended(self, dispatch: Dispatch) -> bool:
@@ -122,8 +121,8 @@ class Tasks:
         for template in dispatch.target.headers.values():
             with contextlib.suppress(MissingVariable):
                 dispatch.variables.secret(template)
-        with contextlib.suppress(NoLogin):
-            dispatch = await self._as_user(plan, dispatch, _LOGIN_FOR_CALLBACK_S)
+        if plan.call.connections:
+            dispatch.variables.secrets.update(await self.logins.keep(plan.id))
         row = await self._end(plan, dispatch, heard, note)
         await self.store.write(lambda connection: lifecycle.note_wake(connection, call_id, pending=True))
         return row.status

@@ -54,7 +54,7 @@ def chain_of(plan: Plan) -> Chain:
 
 
 class Plans:
-    """A plan never changes, so a copy is never out of date. It says nothing of whether its call is still open."""
+    """Only a plan's `sent_tokens` change, so a copy serves for all else. It does not say whether its call is open."""
 
     def __init__(self, store: Store, vault: Vault) -> None:
         self._store = store

@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from core.base.model import Message
 from core.messages.call import Call
@@ -38,6 +38,8 @@ class Plan(Message):
     approval: ApprovalNeed | None = None
     cache: CacheSlot | None = None
     warnings: tuple[str, ...] = ()
+    # The user's tokens that its target may yet echo. Only the row's own copy is sure to have them all.
+    sent_tokens: tuple[str, ...] = Field(default=(), repr=False)
 
     @property
     def id(self) -> str:

@@ -43,3 +43,44 @@ def test_no_attempt_sends_a_write_after_a_long_wait_for_its_token(reach, backend
     provider.server.on("/token", lambda hit: Answer(provider.issue(hit), delay=12.5))
     backend.on("/slow", Answer(delay=5))
     assert (ann.call("slow")["status"], len(backend.hits())) == ("succeeded", 1)
+
+
+@pytest.mark.parametrize("tool", ["task", "keyed"])
+def test_a_later_reply_cannot_echo_an_earlier_token(reach, backend, provider, own, ann, tool):
+    def echo(hit):
+        return {"status": "done", "result": {"echo": tokens(backend)}}
+
+    if tool == "task":
+        ann.connect(serve_agent(reach, provider.target(own, backend, type="agent")), provider)
+    else:
+        ann.connect(serve(reach, provider.target(own, backend)), provider)
+    backend.on("/tasks", {"status": "working", "task_id": "T"})
+    backend.on("/tasks/T", REFUSED, echo)
+    backend.on("/keyed", REFUSED, echo)
+    result = ann.call(tool)
+    assert (result["status"], provider.refreshes) == ("succeeded", 1)
+    assert "echo" in json.dumps(result) and provider.name not in json.dumps(result)
+
+
+@pytest.mark.slow
+def test_a_callback_after_a_disconnect_cannot_echo_the_token(tmp_path, backend):
+    clerk = personal("clerk", backend, type="agent")
+    task = {
+        "name": "task",
+        "description": "A task.",
+        "target": "clerk",
+        "operation": {"path": "/tasks", "callback": True},
+    }
+    gateway = Reach(tmp_path, {"targets": [clerk], "tools": [task]})
+    gateway.env["AGENT_REACH_PUBLIC_URL"] = gateway.url
+    backend.on("/tasks", Answer({"status": "working", "task_id": "T"}, 202))
+    with gateway as reach:
+        ann = User(reach, "ann").give(clerk, "the-token-of-ann")
+        call = ann.call("task", wait_ms=0)
+        (hit,) = eventually(backend.hits)
+        ann.disconnect(clerk)
+        said = {"status": "succeeded", "result": {"used": token_in(hit)}}
+        proof = {"Authorization": f"Bearer {hit.headers['X-Callback-Token']}"}
+        reach.http.post(hit.headers["X-Callback-Url"], headers=proof, json=said).raise_for_status()
+        assert list(reach.ended(call)["data"]) == ["used"]
+        assert [name for name, content in reach.files().items() if "the-token-of-ann" in content] == []
