@@ -84,3 +84,23 @@ def test_a_callback_after_a_disconnect_cannot_echo_the_token(tmp_path, backend):
         reach.http.post(hit.headers["X-Callback-Url"], headers=proof, json=said).raise_for_status()
         assert list(reach.ended(call)["data"]) == ["used"]
         assert [name for name, content in reach.files().items() if "the-token-of-ann" in content] == []
+
+
+@pytest.mark.slow
+def test_only_a_session_whose_user_is_still_connected_is_closed_with_their_token(reach, backend, own, ann, bob, script):
+    def answer(hit):
+        if hit.method != "POST":
+            return Answer(status=405 if hit.method == "GET" else 200)
+        said = script.answer({"params": {}, **hit.json})
+        return Answer(said, headers={"Mcp-Session-Id": "s"}) if said else Answer(b"", 202)
+
+    script.write([{"name": "post", "inputSchema": {"type": "object"}}])
+    backend.on("/mcp", answer)
+    server = personal(own, backend, type="mcp", url=f"{backend.url}/mcp", session_idle_s=3)
+    reach.configure({"targets": [server], "tools": [{**entry("post", server), "operation": {"tool": "post"}}]})
+    assert ann.give(server, "the-token-of-ann").call("post")["status"] == "succeeded"
+    ann.disconnect(server)
+    before = len(backend.hits())
+    bob.give(server, "the-token-of-bob").call("post")
+    eventually(lambda: [hit for hit in backend.hits() if (hit.method, token_in(hit)) == ("DELETE", "the-token-of-bob")])
+    assert set(tokens(backend)[before:]) == {"the-token-of-bob"}

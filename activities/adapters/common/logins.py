@@ -27,6 +27,13 @@ def login_of(dispatch: Dispatch) -> Login | None:
     return dispatch.login
 
 
+async def still_standing(login: Login | None) -> Login | None:
+    """For a login that a session has kept. Its user may have disconnected since, on any replica."""
+    if login and login.stands and not await login.stands():
+        raise NeverSent("The user's connection has ended, or cannot be checked.")
+    return login
+
+
 def signed(headers: Mapping[str, str], target: Target, login: Login | None) -> dict[str, str]:
     """The headers of a request to a target with `user_auth`. Of two credentials, a server may believe either."""
     assert target.user_auth

@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 
 from activities.adapters.base import MAX_REPLY_BYTES
 from activities.adapters.common.credentials import Credentials
-from activities.adapters.common.logins import pool_of, signed
+from activities.adapters.common.logins import pool_of, signed, still_standing
 from activities.adapters.http.adapter import MAX_ERROR_BYTES
 from activities.adapters.http.pool import POOL_SIZE, Pools, Request, parse_address
 from activities.adapters.http.refusals import TurnedAway, fault_of
@@ -182,7 +182,7 @@ class HttpLink(Link):
             headers["Authorization"] = f"Basic {address.login}"
         headers |= await self._credentials.headers(target, variables, target.connect_timeout_ms / 1000)
         if target.user_auth:
-            login = login or self.login
+            login = login or await still_standing(self.login)
             headers = signed(headers, target, login)
             if login and login.secret not in self._tokens:
                 self._tokens.append(login.secret)
