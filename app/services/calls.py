@@ -10,11 +10,12 @@ from sqlalchemy import Connection
 
 from agent_reach import Next, Result, Status
 from app.runtime.launcher import Launcher
+from app.services.connect_links import with_link
 from app.services.read_access import may_read, owns, require_admin, result_for
 from app.services.selecting import Selecting, query_of
-from core.auth.identity import Caller, account_holder
+from core.auth.identity import Caller
 from core.base.background import Background
-from core.base.errors import ConnectionRequired, Forbidden, NotFound
+from core.base.errors import Forbidden, NotFound
 from core.base.model import Asked, Frozen
 from core.calls import lifecycle
 from core.calls.admission import Admission, Entry, Origin
@@ -24,8 +25,7 @@ from core.calls.states import CallStates
 from core.calls.subscribers import CALL_ENDED, subscribes
 from core.catalog.live import LiveCatalog
 from core.chains.expressions import Query
-from core.messages.outcome import Outcome, account_in
-from core.policy.access import subject_for
+from core.messages.outcome import Outcome
 from core.policy.masking import mask
 from core.store.actions import record_action
 from core.store.calls import CallRow
@@ -69,7 +69,7 @@ class Calls:
         entry = await self.admission.admit(caller, request, origin)
         result = await self.follow(entry, request.wait_ms, origin, select=query.text if query else None)
         if query is None or result.data is None:
-            return self.with_link(caller, entry.row, result)
+            return await self.with_link(caller, entry.row, result)
         try:
             return await self._selecting.result(caller, entry.row.model_copy(update={"result": result}), query)
         except StoreDown:
@@ -142,22 +142,10 @@ class Calls:
             result = result_for(self.live.current, caller, row)
         if owns(caller, row):
             _carry(row, row.answer(), origin)
-        return self.with_link(caller, row, result)
+        return await self.with_link(caller, row, result)
 
-    def with_link(self, reader: Caller, row: CallRow, result: Result) -> Result:
-        """A record never holds the link to connect an account. Its owner gets a new one with each reading."""
-        error, catalog = result.error, self.live.current
-        if error is None or error.code != ConnectionRequired.code or not owns(reader, row):
-            return result
-        target = catalog.targets.get(account_in(error).get("connection", ""))
-        try:
-            user = account_holder(subject_for(catalog, reader, {"id": row.user_id}))
-        except Forbidden:
-            return result
-        if user is None or target is None or target.user_auth is None:
-            return result
-        url = self.admission.as_user.connections.refusal(row.tenant, user, target).connect_url
-        return result.model_copy(update={"error": error.model_copy(update={"connect_url": url})})
+    async def with_link(self, reader: Caller, row: CallRow, result: Result) -> Result:
+        return await with_link(self.admission.as_user.connections, self.live.current, reader, row, result)
 
     def _query(self, caller: Caller, row: CallRow, select: str | None) -> Query | None:
         """A call that answered 202 gives its caller the selection that it was made with."""

@@ -1,6 +1,7 @@
 """Running a chain and looking at it. A chain is a call, so its id works wherever a call's does."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from app.services.calls import Calls
 from app.services.read_access import result_for
@@ -11,6 +12,7 @@ from core.calls.requests import ChainRequest
 from core.catalog.live import LiveCatalog
 from core.chains.report import ChainResult, Run
 from core.chains.topology import Topology, topology_of
+from core.messages.outcome import account_in
 from core.store import chains
 from core.store.database import Store, StoreDown
 
@@ -35,21 +37,21 @@ class Chains:
                 self.calls.left_open(entry.row)
         else:
             run.chain.result = result
-        return self._report(caller, run).model_copy(update={"replayed": entry.replayed})
+        return (await self._report(caller, run)).model_copy(update={"replayed": entry.replayed})
 
     async def get(self, caller: Caller, chain_id: str, wait_ms: int, origin: Origin) -> ChainResult:
         await self.calls.get(caller, chain_id, wait_ms, origin)
-        return self._report(caller, await self._run(caller, chain_id))
+        return await self._report(caller, await self._run(caller, chain_id))
 
     async def cancel(self, caller: Caller, chain_id: str) -> ChainResult:
         """No further step begins; those that were sent are awaited, and then the finished ones are undone."""
         await self._run(caller, chain_id)
         await self.calls.cancel(caller, chain_id)
-        return self._report(caller, await self._run(caller, chain_id))
+        return await self._report(caller, await self._run(caller, chain_id))
 
     async def topology(self, caller: Caller, chain_id: str) -> Topology:
         run = await self._run(caller, chain_id)
-        return topology_of(run, self._report(caller, run))
+        return topology_of(run, await self._report(caller, run))
 
     async def _run(self, caller: Caller, chain_id: str) -> Run:
         row = await self.calls.readable(caller, chain_id)
@@ -57,5 +59,8 @@ class Chains:
             raise NotFound("No such chain.")
         return Run(row, await self.store.read(lambda connection: chains.children(connection, chain_id)))
 
-    def _report(self, caller: Caller, run: Run) -> ChainResult:
-        return run.result(lambda row: self.calls.with_link(caller, row, result_for(self.live.current, caller, row)))
+    async def _report(self, caller: Caller, run: Run) -> ChainResult:
+        shown = partial(result_for, self.live.current, caller)
+        failed = [row for row in (run.chain, *run.children.values()) if row.result and account_in(row.result.error)]
+        linked = {row.id: await self.calls.with_link(caller, row, shown(row)) for row in failed}
+        return run.result(lambda row: linked[row.id] if row.id in linked else shown(row))

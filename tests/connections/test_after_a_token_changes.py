@@ -104,3 +104,12 @@ def test_only_a_session_whose_user_is_still_connected_is_closed_with_their_token
     bob.give(server, "the-token-of-bob").call("post")
     eventually(lambda: [hit for hit in backend.hits() if (hit.method, token_in(hit)) == ("DELETE", "the-token-of-bob")])
     assert set(tokens(backend)[before:]) == {"the-token-of-bob"}
+
+
+def test_a_replay_asks_for_a_new_key_and_gives_no_link_once_the_user_has_connected(reach, backend, own, ann):
+    wiki = serve(reach, personal(own, backend))
+    backend.on("/write", REFUSED, {"ok": 1})
+    errors = [ann.give(wiki, token).call("write", idempotency_key=own)["error"] for token in ("old-token", "new-token")]
+    assert [bool(it.get("connect_url")) for it in errors] == [True, False]
+    assert all("new idempotency key" in it["message"] for it in errors)
+    assert tokens(backend) == ["old-token"]
