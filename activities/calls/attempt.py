@@ -159,7 +159,7 @@ class Attempts:
     async def _logins(self, plan: Plan, request: AttemptRequest, pinned: str | None) -> dict[str, Login]:
         began = time.monotonic()
         logins = await self.logins.of(plan, _seconds_left(plan, request), only=pinned)
-        if not plan.tool.is_read and request.number == 1 and time.monotonic() - began > _SPARE_S:
+        if not plan.tool.is_read and time.monotonic() - began > _SPARE_S:
             # Temporal could give up on this attempt while the write is at the target. The next has the token at hand.
             message, target = "The user's token took too long to get.", next(iter(logins))
             error = ErrorInfo(code="service_unavailable", message=message, next=Next.RETRY, connection=target)
@@ -180,6 +180,7 @@ class Attempts:
             adapter = self.adapters.python if plan.route.python else await self.adapters.of(target.type)
         except NeverSent as missing:
             raise NoTarget(missing.message) from None
+        sent = await self.logins.before_sending(plan, target, login, note.number) if login else ()
         answers = None
         if note.resumes:
             if (answers := await self.waits.take_answers(plan, note)) is None:
@@ -188,6 +189,7 @@ class Attempts:
             return AttemptReport(outcome=_SENT_BEFORE)
 
         dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request), login)
+        dispatch.variables.secrets.update(sent)
         talk = Talk(self.waits, plan, dispatch.variables.secrets, hold)
         dispatch = replace(dispatch, channel=talk, answers=answers)
         heard = await self._send(talk, adapter, dispatch, note, request.deadline)
@@ -195,8 +197,8 @@ class Attempts:
         if asked := talk.asked or note.resumes:
             # What depends on one caller's answer is not for the next.
             plan = plan.model_copy(update={"cache": None})
-        if login and isinstance(heard, Reply):
-            self.logins.accepted(login)
+        if login:
+            await self.logins.after_sending(plan, target, login, heard)
         if login and refuses_user(heard):
             note = note.model_copy(update={"refused_user": True})
         else:
@@ -220,7 +222,7 @@ class Attempts:
             return await self._record(plan, outcome)
         may_pass = target_failed = heard.transient
         if note.refused_user:
-            outcome = _amended(outcome, connection=target.name)
+            outcome = _amended(outcome, **await self.logins.blame(dispatch, heard))
         if note.refused_user and refuses_login(heard):
             outcome, may_pass = await self._renew(dispatch, outcome, note, earlier)
             target_failed = False
