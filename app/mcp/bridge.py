@@ -19,6 +19,7 @@ from core.base.errors import SetupError
 Message = dict[str, Any]
 
 _CONNECT_S = 10
+_REOPEN_S = 2
 _SESSION = "Mcp-Session-Id"
 _BROKE_OFF = (
     "The connection to the gateway broke, so the call may be running. To find out, call again with exactly the same "
@@ -60,6 +61,8 @@ class Bridge:
         # By tool, the arguments that its listing wants repeated in headers.
         self._in_headers: dict[str, dict[tuple[str, ...], str]] = {}
         self._open: dict[bytes, asyncio.Task[None]] = {}
+        # Those that would never end by themselves.
+        self._listening: list[asyncio.Task[None]] = []
 
     async def run(self) -> None:
         loop, lines = asyncio.get_running_loop(), asyncio.Queue[bytes]()
@@ -75,6 +78,8 @@ class Bridge:
             while line := await lines.get():
                 if line.strip():
                     self._take(line, tasks)
+            for task in self._listening:
+                task.cancel()
 
     def _take(self, line: bytes, tasks: asyncio.TaskGroup) -> None:
         try:
@@ -90,7 +95,11 @@ class Bridge:
             key = to_json(message["id"])
             self._open[key] = task = tasks.create_task(self._forward(message, params))
             task.add_done_callback(lambda _: self._open.pop(key, None))
+            if message["method"] == "subscriptions/listen":
+                self._listening.append(task)
             return None
+        if message.get("method") == "notifications/initialized" and self._session and not self._listening:
+            self._listening.append(tasks.create_task(self._hear_changes()))
         cancels = message.get("method") == "notifications/cancelled"
         # Hanging up is how 2026 cancels. It also says that the answer was not delivered, so a repeated write joins.
         if cancels and (given_up := self._open.get(to_json(params.get("requestId")))):
@@ -99,6 +108,17 @@ class Bridge:
         if self._session and (cancels or "method" not in message):
             tasks.create_task(self._tell(message))
         return None
+
+    async def _hear_changes(self) -> None:
+        """The stream on which a 2025 client is told of changes."""
+        while True:
+            with contextlib.suppress(httpx.HTTPError):
+                async with self._http.stream("GET", self._endpoint, headers=self._headers({}, {})) as response:
+                    if response.is_client_error and response.status_code != httpx.codes.TOO_MANY_REQUESTS:
+                        return
+                    async for message in _events(response):
+                        _print(message)
+            await asyncio.sleep(_REOPEN_S)
 
     async def _tell(self, message: Message) -> None:
         """A cancellation, or the answer to a question. Neither has a reply in which to report a failure."""

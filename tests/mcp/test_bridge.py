@@ -1,8 +1,10 @@
 """`agent-reach mcp`, as a desktop client starts it."""
 
+import itertools
 import json
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -17,8 +19,8 @@ pytestmark = pytest.mark.slow
 ORDER = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "order", "arguments": {"n": "bridge"}}}
 
 
-def bridge(url, key):
-    command = [COMMAND, "mcp", "--url", url, "--api-key", key]
+def bridge(url, key, *words):
+    command = [COMMAND, "mcp", "--url", url, "--api-key", key, *words]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
 
 
@@ -67,3 +69,19 @@ def test_a_write_that_the_client_gave_up_on_and_repeats_runs_once(reach, backend
         reach.ended(call_id, key=reach.admin_key)
         answer = json.loads(process.communicate(json.dumps({**ORDER, "id": 3}), timeout=60)[0])
     assert (answer["id"], answer["result"]["isError"], len(backend.hits())) == (3, False, 1)
+
+
+def test_a_2025_client_hears_of_changes_and_its_stream_does_not_keep_the_bridge_alive(reach, backend):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    with bridge(reach.url, reach.agent_key, "--tools", "all") as process, ThreadPoolExecutor(1) as pool:
+        print(json.dumps({**ORDER, "method": "initialize", "params": hello}), file=process.stdin)
+        process.stdout.readline()
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/initialized"}), file=process.stdin)
+        heard, names = pool.submit(process.stdout.readline), (f"new_{n}" for n in itertools.count())
+        try:
+            # Nothing says when the stream is open, so the list changes until a change is heard.
+            eventually(lambda: (reach.configure({"tools": [tool(next(names), backend.url)]}), heard.done())[1])
+        finally:
+            process.stdin.close()
+        assert json.loads(heard.result())["method"] == "notifications/tools/list_changed"
+        assert process.wait(60) == 0
