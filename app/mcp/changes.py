@@ -69,7 +69,9 @@ class Changes:
                 return await self._stream(request, key, send)
             except ReachError as refused:
                 with contextlib.suppress(Unavailable):
-                    answer = refusal(refused) if await self._stored.all(key) else answer
+                    # After a 405 a client does not ask again.
+                    if self._subscribing.admission.progress.draining or await self._stored.all(key):
+                        answer = refusal(refused)
         return await answer(request.scope, request.receive, send)
 
     async def _stream(self, request: Request, key: str, send: Send) -> None:

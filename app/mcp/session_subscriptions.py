@@ -46,7 +46,7 @@ class SessionSubscriptions:
 
     async def remove(self, key: str, uri: str) -> None:
         with _or_unavailable():
-            await cast(Awaitable[int], self._redis.hdel(key, self._vault.digest(uri)))
+            await self._redis.hdel(key, self._vault.digest(uri))
 
     async def all(self, key: str) -> list[ReadRequest]:
         with _or_unavailable():

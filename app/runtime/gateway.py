@@ -192,7 +192,8 @@ class Gateway:
         self.calls = Calls(live, store, self.admission, states, cancelling, self.launcher, background)
         self.offerings = Offerings(self.tools, self.calls)
         feeds = Feeds(background, within_open_files(MAX_FEEDS))
-        self.listeners = Listeners(Subscribing(self.admission, self.offerings, self.adapters, feeds), background)
+        subscribing = Subscribing(self.admission, self.offerings, self.adapters, feeds, self.cache)
+        self.listeners = Listeners(subscribing, background)
         self.file_access = FileAccess(live, store, self.switches, self.files)
         self.chains = Chains(live, store, self.admission, self.calls)
         self.approvals = Approvals(

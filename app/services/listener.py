@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
 from mcp.shared.subscriptions import (
@@ -50,7 +50,7 @@ class _Watch:
     """A subscription, or a server's list of resources. It has no follower while its caller may not hear."""
 
     request: ReadRequest | None = None
-    place: Hashable = None
+    place: Place | None = None
     follower: Follower | None = None
     # The server's URIs that have changed.
     heard: set[str] = field(default_factory=set)
@@ -142,9 +142,10 @@ class Listener:
         if whole or any(watch.heard for watch in self._servers.values()):
             await self._follow_servers()
         for watch in self._servers.values():
-            if watch.heard:
+            if watch.heard and watch.place:
                 changed.add("resources")
                 watch.heard.clear()
+                await self._subscribing.outdate(watch.place)
         events = [_EVENTS[kind] for kind in sorted(changed)]
         if whole and self._stored:
             with contextlib.suppress(Unavailable):
@@ -162,17 +163,20 @@ class Listener:
 
     async def _updates(self, caller: Caller, watch: _Watch, place: Place) -> list[ServerEvent]:
         assert watch.request
-        heard, updates = sorted(watch.heard), list[ServerEvent]()
+        heard, told = sorted(watch.heard), list[str]()
         watch.heard.clear()
+        if heard:
+            await self._subscribing.outdate(place)
         for uri in heard:
             # A part of a resource is a resource too, and the rules may keep it from this caller.
             with contextlib.suppress(ReachError):
-                if uri != place.topic.uri:
-                    part = watch.request.model_copy(update={"uri": place.prefix + uri})
-                    if (await self._subscribing.place(caller, part, self.client.headers)).target != place.target:
-                        continue
-                updates.append(ResourceUpdated(place.prefix + uri))
-        return updates
+                part = watch.request.model_copy(update={"uri": place.prefix + uri})
+                whole = uri == place.topic.uri
+                own = place if whole else await self._subscribing.place(caller, part, self.client.headers)
+                if own.target.name == place.target.name:
+                    # The server's name for a part has met no mask.
+                    told.append(watch.request.uri if own.masked else part.uri)
+        return [ResourceUpdated(uri) for uri in dict.fromkeys(told)]
 
     async def _follow_servers(self) -> None:
         sources = offerings_of(self._view.catalog).readable if "resources" in self.lists else ()
@@ -192,7 +196,8 @@ class Listener:
     async def _follow(self, watch: _Watch, finding: Awaitable[Place], *, missed: bool) -> Place | None:
         try:
             place = await finding
-            if place.key == watch.place:
+            if watch.place and place.key == watch.place.key:
+                watch.place = place
                 return place
             watch.stop()
             watch.follower = await self._subscribing.follow(place, lambda uri: self._hear(watch, place, uri))
@@ -200,7 +205,7 @@ class Listener:
             # Also in doubt. If it comes to be followed again, its caller hears that it may have changed.
             watch.stop()
             return None
-        watch.place = place.key
+        watch.place = place
         if self._ended:
             watch.stop()
         elif missed:

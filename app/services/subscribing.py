@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from redis import RedisError
 
@@ -27,6 +27,7 @@ from core.connections.login import Login
 from core.messages.call import Call
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
+from core.policy.cache import ResultCache
 from core.store.calls import CallRow
 
 _LOGIN_S = 10
@@ -42,6 +43,9 @@ class Place:
     connection: str | None
     prefix: str
     topic: Topic
+    # The entry, if its results are cached.
+    cached: str | None = None
+    masked: bool = False
 
     @property
     def key(self) -> Hashable:
@@ -54,6 +58,7 @@ class Subscribing:
     offerings: Offerings
     adapters: Adapters
     feeds: Feeds
+    cache: ResultCache
 
     @contextlib.asynccontextmanager
     async def admitted(self, caller: Caller, request: ReadRequest, headers: Mapping[str, str]) -> AsyncIterator[None]:
@@ -94,7 +99,13 @@ class Subscribing:
             raise Unavailable("The catalog has changed.")
         route, _ = narrow(catalog.routes[entry], call.hints)
         connections = await self.admission.as_user.for_route(call, route, headers)
-        return _place(route, subject, connections, Topic("resources"))
+        place = _place(route, subject, connections, Topic("resources"))
+        return replace(place, cached=entry if catalog.tools[entry].cache else None)
+
+    async def outdate(self, place: Place) -> None:
+        """Before a change is told, or its hearer would read the old result again."""
+        if place.cached:
+            await self.cache.invalidate([place.cached])
 
     async def follow(self, place: Place, hear: Callable[[str], None]) -> Follower:
         async def log_in() -> Login | None:
@@ -165,7 +176,8 @@ def _place_of(plan: Plan, asked: Call) -> Place:
     call = plan.call
     if call.arguments["uri"] != asked.arguments["uri"]:
         raise Forbidden("An overlay fixes this resource's URI, so it cannot be subscribed to.")
-    return _place(route_of(plan), call.subject, call.connections, Topic("resource", call.arguments["uri"]))
+    place = _place(route_of(plan), call.subject, call.connections, Topic("resource", call.arguments["uri"]))
+    return replace(place, cached=call.tool if plan.tool.cache else None, masked=bool(plan.shaping.masks))
 
 
 def _place(route: Route, subject: Subject, connections: Mapping[str, str], topic: Topic) -> Place:

@@ -4,6 +4,7 @@
 It prints each subscription as it starts and ends.
 """
 
+import itertools
 import sys
 
 import mcp_types as types
@@ -15,6 +16,7 @@ from starlette.responses import JSONResponse
 
 bus = InMemorySubscriptionBus()
 listen = ListenHandler(bus)
+editions = itertools.count()
 ANY = {"type": "object"}
 described = {"steady": "As imported."}
 
@@ -39,6 +41,10 @@ async def call_tool(context, params):
         described["steady"] = params.arguments["text"]
         await session.send_tool_list_changed()
     return types.CallToolResult(content=[])
+
+
+async def read(context, params):
+    return types.ReadResourceResult(contents=[types.TextResourceContents(uri=params.uri, text=str(next(editions)))])
 
 
 async def subscribe(context, params):
@@ -67,6 +73,7 @@ served = Server(
     "changing",
     on_list_tools=list_tools,
     on_call_tool=call_tool,
+    on_read_resource=read,
     on_subscribe_resource=subscribe,
     on_unsubscribe_resource=unsubscribe,
     on_subscriptions_listen=on_listen,

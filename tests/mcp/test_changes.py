@@ -164,6 +164,21 @@ async def test_a_caller_stops_hearing_of_what_a_rule_takes_away_and_with_its_key
     assert heard == [f"{PREFIX}{kept}/open"]
 
 
+async def test_a_notification_passes_no_mask_and_leaves_no_old_result_in_the_cache(reach, server):
+    config, (uri,) = docs(server, policies=[{"name": "phones", "mask_fields": ["phone"]}]), fresh(1)
+    next(it for it in config["tools"] if it["name"] == "docs:read")["cache"] = {"ttl_s": 600}
+    reach.configure(config)
+
+    def read():
+        return reach.post("/v1/resources/read", {"uri": PREFIX + uri}).json()["data"]["contents"]
+
+    async with hearing(reach, "2026", uri) as heard:
+        assert (before := read()) == read()
+        await touch(reach, f"{uri}/phone=13812345678")
+        await until(lambda: heard)
+        assert (heard, read() != before) == ([PREFIX + uri], True)
+
+
 async def test_a_user_subscribes_with_their_connection_and_stops_hearing_without_it(reach, server):
     reach.configure(docs(server, "2026", {"user_auth": {"type": "secret"}}))
     ann, bo, (uri,) = User(reach, uuid4().hex), User(reach, uuid4().hex), fresh(1)

@@ -91,6 +91,8 @@ class _Feed:
                 self.fault = NeverSent("The target is disabled.")
             except (AdapterFault, ReachError) as fault:
                 self.fault = fault
+                if isinstance(fault, AdapterFault) and not (fault.transient or fault.credential_refused):
+                    pause_s = _LONGEST_PAUSE_S
             if self.live and time.monotonic() - began > _LONGEST_PAUSE_S:
                 pause_s = _FIRST_PAUSE_S
             self.live = False
