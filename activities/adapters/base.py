@@ -86,6 +86,8 @@ class Reply:
     files: tuple[File, ...] = ()
     # The target has ended the request with questions, and goes on when it is sent again with their answers.
     asks: Asks | None = None
+    # For an MCP tool: the order of its blocks, if that is not the usual one.
+    layout: tuple[dict[str, Any], ...] = ()
 
 
 class Adapter:

@@ -113,11 +113,14 @@ class OutcomeBuilder:
     ) -> Outcome:
         outcome = (await self._shape(plan, reply, dispatch.variables.secrets)).model_copy(update={"attempt": note})
         beside: dict[str, Any] = {}
+        if reply.layout:
+            beside["layout"] = list(reply.layout)
+            outcome = outcome.model_copy(update={"extra": outcome.extra | beside})
         if chosen := chosen_headers(plan, dispatch, reply):
             showing = partial(show_headers, plan, dispatch, chosen, reply.data, tool)
             grows = plan.shaping.masks or "link" in chosen
             shown = await asyncio.to_thread(showing) if grows else showing()
-            beside = shown.fields
+            beside |= shown.fields
             outcome = outcome.model_copy(
                 update={"extra": outcome.extra | beside, "warnings": (*outcome.warnings, *shown.warnings)}
             )

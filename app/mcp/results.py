@@ -8,6 +8,7 @@ import mcp_types as types
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from activities.adapters.mcp.layout import laid_out
 from activities.adapters.mcp.results import BLOCKS
 from activities.results.shaping import READ_ON
 from agent_reach import Result, Status
@@ -36,7 +37,7 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
     if result.truncated:
         result = result.model_copy(update={"warnings": _warnings(result)})
     shown, blocks = _split(result)
-    envelope = result.model_dump(exclude={"data", "attachments"})
+    envelope = result.model_dump(exclude={"data", "attachments", "layout"})
     text = describe_result(result.model_copy(update={"data": shown}) if blocks else result, name_files=False)
     if result.status == Status.INPUT_REQUIRED:
         envelope["advice"] = text = _question(result)
@@ -47,7 +48,9 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
         envelope["advice"] = text
     plain = result.ok and not (result.warnings or result.truncated or result.data_freshness == "stale")
     beside = {f"agent-reach/{name}": value for name in _BESIDE_DATA if (value := getattr(result, name))}
-    if not (blocks and shown is None and plain and not (result.replayed or beside)):
+    if direct and plain and not (result.replayed or beside) and (in_order := _in_order(result, shown, text)):
+        blocks = in_order
+    elif not (blocks and shown is None and plain and not (result.replayed or beside)):
         blocks.insert(0, types.TextContent(text=text))
     # Apart, since programs parse the first block.
     if not direct and (named := describe_files(result)):
@@ -155,6 +158,17 @@ def _attachments(result: Result) -> list[Any]:
 def _read_on(call_id: str, offset: int, select: str | None = None) -> str:
     arguments = {"invocation_id": call_id, "offset": offset, **({"select": select} if select else {})}
     return f"To read on, call {RESULT} with {json.dumps(arguments, ensure_ascii=False)}."
+
+
+def _in_order(result: Result, shown: Any, text: str) -> list[types.ContentBlock] | None:
+    """The blocks as their server gave them, where that is not how `_split` gives them."""
+    if not (layout := (result.model_extra or {}).get("layout")):
+        return None
+    listed = result.data[BLOCKS] if shown is not result.data else []
+    # An auditor's masks may have met the layout.
+    with suppress(ValidationError, LookupError, TypeError):
+        return list(map(_BLOCK.validate_python, laid_out(layout, shown, text, listed, _attachments(result)) or ()))
+    return None
 
 
 def _split(result: Result) -> tuple[Any, list[types.ContentBlock]]:

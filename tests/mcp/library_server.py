@@ -44,7 +44,7 @@ def answer(method, params, folder):
     if method == "tools/list" and "tools" not in sys.argv:
         return {"tools": [{"name": "brief", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}]}
     if method == "tools/call":
-        return {"content": BLOCKS}
+        return {"content": [BLOCKS[at] for at in params["arguments"].get("blocks", range(len(BLOCKS)))]}
     if method == "resources/list":
         uris = [*CONTENTS, *(f"lib://many/{n}" for n in range(1500 if (folder / "many").exists() else 0))]
         start, size = int(params.get("cursor", 0)), max(2, len(uris) // 5)

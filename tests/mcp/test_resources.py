@@ -92,6 +92,12 @@ async def test_every_kind_of_content_arrives_whole_and_in_order(reach, keys, era
         assert missing.value.error.data["uri"] == A + "lib://none"
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3, 4, 5, 6), (1, 0, 6), (1,), (6, 1), (4, 6), (6, 4)])
+def test_a_tools_blocks_keep_their_order_and_annotations(reach, keys, order):
+    answer = ask(reach, keys["reader"], "tools/call", name="a_brief", arguments={"blocks": order})
+    assert answer["content"] == public([BLOCKS[at] for at in order])
+
+
 def test_links_and_templates_lead_to_their_own_server(reach, keys, folder):
     key = keys["reader"]
     blocks = ask(reach, key, "tools/call", name="b_brief")["content"]

@@ -68,6 +68,8 @@ class Link:
         self.closed = asyncio.Event()
         self.version = ""
         self._only_modern = bool(options and options.revision)
+        # What the server has declared.
+        self.capabilities: Message = {}
         # Set by the carrier: nothing more can be sent, and a new link is needed.
         self.broken = False
         # The server said that its tools have changed, or may have restarted.
@@ -91,13 +93,13 @@ class Link:
         offered = capabilities(self.abilities)
         hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": offered, "clientInfo": CLIENT}
         try:
-            agreed = (await self.request("initialize", hello)).get("protocolVersion")
+            agreed = self._note(await self.request("initialize", hello)).get("protocolVersion")
         except Refused as refusal:
             if refusal.credential_refused and self.login:
                 raise
             self.version = LATEST_MODERN_VERSION
             try:
-                await self.request("server/discover", {})
+                self._note(await self.request("server/discover", {}))
             except AdapterFault:
                 raise refusal from None
             return
@@ -105,6 +107,11 @@ class Link:
             raise NeverSent("The server speaks a version of MCP that the gateway does not.", transient=False)
         self.version = str(agreed)
         await self.tell({"jsonrpc": "2.0", "method": "notifications/initialized"})
+
+    def _note(self, greeting: Message) -> Message:
+        if isinstance(declared := greeting.get("capabilities"), dict):
+            self.capabilities = {name: it for name, it in declared.items() if it is not None}
+        return greeting
 
     async def request(
         self,

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from activities.adapters.base import Dispatch, Reply
 from activities.adapters.common.files import not_kept
 from activities.adapters.mcp.content import NOT_UTF8, TEXTUAL, make_public
+from activities.adapters.mcp.layout import Place, layout_of
 from activities.adapters.mcp.link import Message
 from agent_reach import Next, Refused
 from agent_reach.files import File
@@ -65,7 +66,7 @@ def reply_of(result: Message, files: Mapping[str, File] | None = None) -> Reply:
     content = result.get("content")
     warnings: list[str] = []
     blocks = [_readable(it, warnings) for it in content if isinstance(it, dict)] if isinstance(content, list) else []
-    binary = [block for block in blocks if _bytes_of(block)]
+    every, binary = blocks, [block for block in blocks if _bytes_of(block)]
     blocks = [block for block in blocks if not _bytes_of(block)]
     structured = result.get("structuredContent")
     if binary:
@@ -84,7 +85,25 @@ def reply_of(result: Message, files: Mapping[str, File] | None = None) -> Reply:
         warnings.append(
             f"{lost} of the result's attachments are left out: they may take {MAX_ATTACHMENT_BYTES >> 20} MiB."
         )
-    return Reply(data, truncated=bool(warnings), warnings=tuple(dict.fromkeys(warnings)), attachments=tuple(kept))
+    layout = layout_of(_placed(every, data, is_structured=structured is not None))
+    return Reply(data, bool(warnings), tuple(dict.fromkeys(warnings)), attachments=tuple(kept), layout=layout)
+
+
+def _placed(blocks: list[Message], data: Any, *, is_structured: bool) -> list[tuple[Place, Message]]:
+    listed = data.get(BLOCKS) if isinstance(data, dict) else None
+    in_list = set(map(id, listed)) if isinstance(listed, list) else set()
+    placed: list[tuple[Place, Message]] = []
+    has_text = False
+    for block in blocks:
+        if _bytes_of(block):
+            placed.append(("attachments", block))
+        elif id(block) in in_list:
+            placed.append(("blocks", block))
+        # A structure is shown once, however many blocks repeated it.
+        elif _is_text(block) and not (is_structured and has_text):
+            placed.append(("data", block))
+            has_text = True
+    return placed
 
 
 def _data(blocks: list[Message], structured: Any) -> Any:

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import structlog
 from mcp.shared.inbound import x_mcp_header_map
@@ -45,25 +44,6 @@ class Learnt:
     capabilities: Message = field(default_factory=dict)
     # The last listing. An equal definition is kept once, however many sessions are offered it.
     tools: dict[str, Offered] = field(default_factory=dict)
-
-
-async def _open(link: Link) -> Message:
-    """Returns the capabilities that the server declares in the handshake."""
-    declared: Message = {}
-    request = link.request
-
-    async def noting(method: str, params: Message, **options: Any) -> Message:
-        result = await request(method, params, **options)
-        if isinstance(result.get("capabilities"), dict):
-            declared.update({name: it for name, it in result["capabilities"].items() if it is not None})
-        return result
-
-    link.request = noting  # type: ignore[method-assign]
-    try:
-        await link.open()
-    finally:
-        del link.request
-    return declared
 
 
 class Server:
@@ -182,7 +162,8 @@ class Server:
                 return
         try:
             async with asyncio.timeout(LIST_S if self.target.url else START_S):
-                self.capabilities = await _open(link)
+                await link.open()
+            self.capabilities = link.capabilities
         except BaseException as error:
             await link.aclose()
             self.last_words = link.last_words()
