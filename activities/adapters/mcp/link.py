@@ -88,7 +88,7 @@ class Link:
         """The handshake comes first: some older servers exit on a method that they don't know."""
         if self._only_modern:
             self.version = LATEST_MODERN_VERSION
-            await self.request("server/discover", {})
+            self._note(await self.request("server/discover", {}))
             return
         offered = capabilities(self.abilities)
         hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": offered, "clientInfo": CLIENT}
