@@ -44,6 +44,21 @@ class ExampleCall(Frozen):
     arguments: dict[str, Any]
 
 
+class Need(Frozen):
+    tool: str = Field(description="Another offered tool.")
+    argument: str = Field(description="The argument of that tool whose value this one finds.")
+
+
+class Why(Frozen):
+    """Why a tool is offered. Several reasons may hold."""
+
+    words: tuple[str, ...] = Field(default=(), description="The task's words that it matches, the weightiest first.")
+    meaning: bool = Field(default=False, description="Its name or description is close to the task in meaning.")
+    # Not the example's text: a learnt one is another caller's task.
+    example: bool = Field(default=False, description="One of its examples is close to the task in meaning.")
+    needed_by: Need | None = Field(default=None, description="It finds a value that another offered tool takes.")
+
+
 class OfferedTool(Frozen):
     name: str
     description: str
@@ -51,6 +66,7 @@ class OfferedTool(Frozen):
     score: float = Field(description="What the tools are ordered by: relevance weighed with health, from 0 to 1.")
     relevance: float = Field(description="How well it fits the task, from 0 to 1.")
     example: ExampleCall
+    why: Why = Why()
 
 
 class Discovered(Frozen):
