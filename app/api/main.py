@@ -29,6 +29,7 @@ from app.api import (
 )
 from app.api.dependencies import part
 from app.api.middleware import RequestChecks
+from app.api.prefix import UnderPrefix, prefix_of
 from app.api.responses import REFUSALS, refusal
 from app.console.main import mount_console
 from app.console.provider import Provider
@@ -104,6 +105,8 @@ def create_api(gateway: Gateway) -> FastAPI:
     for module in ROUTERS:
         api.include_router(module.router)
     api.add_middleware(RequestChecks, settings, gateway.authenticator, gateway.duplicates, gateway.live)
+    if prefix := prefix_of(settings.public_url):
+        api.add_middleware(UnderPrefix, prefix)
     for kind in (ReachError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _refuse)
     _describe_bearer(api)

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api.prefix import own_path
 from app.api.responses import refusal
 from core.auth.authenticator import Authenticator
 from core.auth.binding import USER_HEADER, user_named
@@ -82,7 +83,7 @@ class RequestChecks:
         return await self._app(scope, receive_again, send_and_note)
 
     async def _let_in(self, request: Request, headers: dict[str, str]) -> bytes | None:
-        path = request.scope["path"]
+        path = own_path(request.scope)
         if path not in _PUBLIC and not f"{path}/".startswith(_SELF_GUARDED):
             scheme, _, token = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not token.strip():

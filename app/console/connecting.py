@@ -7,7 +7,6 @@ link's user is confirmed here. Any other gets the code, which counts only when t
 import hashlib
 import re
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Request, Response
 from starlette.responses import RedirectResponse
@@ -40,7 +39,7 @@ async def back_from_provider(visit: TheVisit, accounts: TheAccounts) -> Response
     answer = visit.request.query_params
     state = answer.get("state", "")
     pending = await accounts.connections.callback(answer, visit.cookie(_cookie_for(state)))
-    return _with_cookie(visit, accounts, await _finish(visit, accounts, pending), state, "", 0)
+    return _with_cookie(visit, await _finish(visit, accounts, pending), state, "", 0)
 
 
 @router.post("/callback")
@@ -57,7 +56,7 @@ async def take_secret(visit: TheVisit, accounts: TheAccounts) -> Response:
             raise
         visit.problem = InvalidRequest("That is no token. Paste it as one line, with nothing else.")
         return await _page(visit, "secret", state=state, target=form.get("target", ""), user=form.get("user", ""))
-    return _with_cookie(visit, accounts, await _finish(visit, accounts, pending), state, "", 0)
+    return _with_cookie(visit, await _finish(visit, accounts, pending), state, "", 0)
 
 
 @router.api_route("/{token}", methods=["GET", "HEAD"])
@@ -70,7 +69,7 @@ async def open_link(visit: TheVisit, accounts: TheAccounts, token: str) -> Respo
         response: Response = RedirectResponse(opened.authorize_url, 303)
     else:
         response = await _page(visit, "secret", state=opened.state, target=opened.target, user=opened.user_id)
-    return _with_cookie(visit, accounts, response, opened.state, opened.browser, SIGN_IN_LIFE_S)
+    return _with_cookie(visit, response, opened.state, opened.browser, SIGN_IN_LIFE_S)
 
 
 async def problem_page(visit: Visit) -> Response:
@@ -109,6 +108,5 @@ def _cookie_for(state: str) -> str:
     return f"reach_link_{hashlib.sha256(state.encode()).hexdigest()[:16]}"
 
 
-def _with_cookie(visit: Visit, accounts: Accounts, response: Response, state: str, value: str, life_s: int) -> Response:
-    path = urlsplit(accounts.connections.base_url).path + LINK_PATH
-    return visit.set_cookie(response, _cookie_for(state), value, life_s, path=path)
+def _with_cookie(visit: Visit, response: Response, state: str, value: str, life_s: int) -> Response:
+    return visit.set_cookie(response, _cookie_for(state), value, life_s, path=LINK_PATH)

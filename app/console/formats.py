@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from app.api.prefix import public_path
+
 # These hide or reorder what follows, so an approver would read something other than what will be sent.
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 NOTHING = "–"
@@ -49,6 +51,6 @@ def minutes_until(value: datetime) -> int:
 
 
 def url(*parts: str, **query: Any) -> str:
-    """A page of the console. Empty parameters are left out."""
+    """A page of the console, under the prefix of the public URL. Empty parameters are left out."""
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-    return "/console/" + "/".join(quote(part, safe="") for part in parts) + (f"?{given}" if given else "")
+    return public_path("/console/") + "/".join(quote(part, safe="") for part in parts) + (f"?{given}" if given else "")

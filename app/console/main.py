@@ -11,7 +11,7 @@ from app.console import connecting
 from app.console.formats import url
 from app.console.headers import with_headers
 from app.console.pages import calls, connections, inbox, overview, playground, sign_in, tools, versions
-from app.console.visit import HOME, NotSignedIn, Visit, go_to, guard
+from app.console.visit import NotSignedIn, Visit, go_to, guard
 from core.base.errors import InvalidRequest, NotFound, ReachError, describe
 from core.connections.service import LINK_PATH
 
@@ -28,7 +28,7 @@ _HEADERS = {
 
 
 def mount_console(api: FastAPI) -> None:
-    console = FastAPI(openapi_url=None)
+    console = FastAPI(openapi_url=None, redirect_slashes=False)
     console.state.parts = api.state.parts
     console.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     console.include_router(sign_in.router)
@@ -46,14 +46,17 @@ def mount_console(api: FastAPI) -> None:
 
 
 async def _home(_: Request) -> Response:
-    return go_to(HOME)
+    return go_to(url())
 
 
 async def _error_page(request: Request, error: Exception) -> Response:
     visit = await Visit.of(request)
     if isinstance(error, NotSignedIn):
         # Every form is sent to the address of its own page, so this is a page to come back to.
-        return go_to(url("sign-in", next=None if visit.here == HOME else visit.here))
+        return go_to(url("sign-in", next=None if visit.here == url() else visit.here))
+    if isinstance(error, HTTPException) and error.status_code == 404 and request.url.path.endswith("/"):
+        # The router's own redirect would name the host and scheme that the proxy used.
+        return go_to(visit.here.partition("?")[0].rstrip("/"))
     visit.problem = _as_refusal(error)
     return await visit.page("error.html")
 

@@ -15,6 +15,7 @@ from fastapi import Depends, Request
 from pydantic import ValidationError
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from app.api.prefix import public_path
 from app.console import formats, plots
 from app.console.language import language_of, translate
 from app.console.sign_ins import SignIns
@@ -24,6 +25,7 @@ from core.base.errors import Forbidden, InvalidRequest, ReachError, Unauthentica
 from core.base.settings import Settings
 from core.base.vault import Vault
 
+# Without the prefix. `go_to` takes it for the inbox, as it does any path outside the console.
 HOME = "/console/"
 SIGN_IN_COOKIE = "reach_sign_in"
 # The same token, for the pages under /connect. A cookie for the whole host would also go to its other applications.
@@ -143,14 +145,15 @@ class Visit:
     ) -> Response:
         # Lax, not Strict: a link in a notification must arrive signed in.
         secure = self.base_url.startswith("https:") or self.request.headers.get("x-forwarded-proto") == "https"
-        response.set_cookie(name, value, life_s, path=path, secure=secure, httponly=True, samesite="lax")
+        response.set_cookie(name, value, life_s, path=public_path(path), secure=secure, httponly=True, samesite="lax")
         return response
 
 
 def go_to(path: str) -> Response:
     """Never anywhere but in the console, whatever a link or a form asked for."""
-    inside = re.fullmatch(r"/console/[!-\[\]-~]*", path) and not re.search(r"/(\.|%2e){2}", path, re.IGNORECASE)
-    return RedirectResponse(path if inside else HOME, 303)
+    home = formats.url()
+    plain = re.fullmatch(r"[!-\[\]-~]*", path) and not re.search(r"/(\.|%2e){2}", path, re.IGNORECASE)
+    return RedirectResponse(path if plain and path.startswith(home) else home, 303)
 
 
 async def guard(request: Request) -> None:

@@ -19,6 +19,7 @@ from starlette.routing import Route
 from starlette.types import Message, Receive, Scope, Send
 
 from app.api.health import VERSION
+from app.api.prefix import prefix_of
 from app.api.responses import refusal
 from app.mcp.address import longest_wait_ms
 from app.mcp.builtin_tools import INSTRUCTIONS
@@ -62,7 +63,9 @@ def mount_mcp(
         return JSONResponse(document, headers={"Access-Control-Allow-Origin": "*"})
 
     api.router.routes += [Route(path, endpoint) for path in ("/mcp", "/mcp/")]
-    api.router.routes += [Route(path, metadata) for path in (f"{METADATA}/mcp", METADATA)]
+    # With a prefix, RFC 9728 puts the document at the root of the host, and the prefix after its name.
+    resources = dict.fromkeys(("/mcp", "", f"{prefix_of(settings.public_url)}/mcp"))
+    api.router.routes += [Route(METADATA + resource, metadata) for resource in resources]
     api.include_router(APIRouter(lifespan=endpoint.run))
 
 

@@ -1,13 +1,16 @@
 import json
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import app.console
+from app.api.prefix import UnderPrefix, own_path
 from app.console.fields import arguments_from
+from app.console.formats import url
 from app.console.language import CHINESE, language_of
 from app.console.plots import Scale
 from app.services.record_views import STATUSES
@@ -21,6 +24,30 @@ def test_every_text_has_its_chinese_with_the_same_blanks():
     texts = {*re.findall(r'\bt\("([^"]+)"[,)]', TEMPLATES), *(status.replace("_", " ") for status in STATUSES)}
     assert len(texts) > 100 and texts - CHINESE.keys() == set()
     assert [it for it in CHINESE if {*re.findall(r"{\w+}", it)} != {*re.findall(r"{\w+}", CHINESE[it])}] == []
+
+
+def test_no_template_or_static_file_has_an_address_that_would_leave_the_prefix():
+    static = "".join(path.read_text() for path in Path(app.console.__file__).with_name("static").iterdir())
+    assert re.findall(r"""(?:href=|src=|action=|fetch\(|url\()["'`]?/\w.{,40}""", TEMPLATES + static) == []
+
+
+@pytest.mark.parametrize(
+    ("prefix", "asked", "own"),
+    [
+        *(("/reach", asked, "/v1/calls") for asked in ("/reach/v1/calls", "/v1/calls")),
+        *(("/mcp", asked, "/mcp") for asked in ("/mcp/mcp", "/mcp")),
+        *(("/console", asked, "/console/tools") for asked in ("/console/console/tools", "/console/tools")),
+        ("/con", "/console/", "/console/"),
+        ("/网关/a", "/网关/a/added", "/added"),
+    ],
+)
+async def test_a_path_means_the_same_with_and_without_the_prefix(prefix, asked, own):
+    async def app(scope, *_):
+        seen.append((own_path(scope), unquote(url())))
+
+    seen = []
+    await UnderPrefix(app, prefix)({"type": "http", "path": asked}, None, None)
+    assert seen == [(own, f"{prefix}/console/")] and url() == "/console/"
 
 
 def test_only_the_topology_is_let_through_unescaped():

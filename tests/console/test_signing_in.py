@@ -1,13 +1,9 @@
-import base64
-import hashlib
 import re
-from urllib.parse import parse_qsl, urlencode
 
 import pytest
 
 from app.console.main import GUARDED
 from tests.console.site import hidden_fields, words
-from tests.support.backend import Answer
 from tests.support.routes import fresh
 
 pytestmark = pytest.mark.slow
@@ -79,30 +75,6 @@ def test_signing_in_never_leads_out_of_the_console(person, gateway, wanted):
 def test_every_answer_has_the_strict_policy(person, path):
     policy = person().get(path).headers["content-security-policy"]
     assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy and "unsafe" not in policy
-
-
-@pytest.fixture
-def signs_in(provider):
-    """Makes the provider sign in whoever comes, and check the client and its PKCE verifier."""
-
-    def script(**claims):
-        def authorize(hit):
-            back = urlencode({"code": "the-code", "state": hit.query["state"]})
-            return Answer(status=302, headers={"Location": f"{hit.query['redirect_uri']}?{back}"})
-
-        def token(hit):
-            asked, form = provider.server.hits("/authorize")[-1].query, dict(parse_qsl(hit.body.decode()))
-            proof = base64.urlsafe_b64encode(hashlib.sha256(form["code_verifier"].encode()).digest()).decode()
-            client = base64.b64decode(hit.headers["Authorization"].removeprefix("Basic "))
-            given = (proof.rstrip("="), client, form["code"], form["redirect_uri"], asked["realm"])
-            if given != (asked["code_challenge"], b"console:s3%20cret", "the-code", asked["redirect_uri"], "staff"):
-                return Answer(status=400)
-            return {"id_token": provider.token(**{"aud": "console", "nonce": asked["nonce"], **claims})}
-
-        provider.server.on("/authorize", authorize)
-        provider.server.on("/token", token)
-
-    return script
 
 
 def test_the_provider_signs_an_approver_in_and_the_link_still_leads_to_its_item(person, gateway, signs_in):

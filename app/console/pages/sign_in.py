@@ -9,6 +9,7 @@ from fastapi import APIRouter, Depends, Response
 from starlette.responses import RedirectResponse
 
 from app.api.dependencies import TheKeys, part
+from app.console.formats import url
 from app.console.language import LANGUAGES
 from app.console.provider import Provider, ProviderSignIn, is_offered
 from app.console.visit import CONNECT_COOKIE, HOME, SIGN_IN_COOKIE, THEMES, VISITOR_COOKIE, TheVisit, Visit, go_to
@@ -76,7 +77,7 @@ async def sign_out(visit: TheVisit) -> Response:
     if await visit.identify():
         await visit.read_form(SIGN_IN_COOKIE)
         await visit.sign_ins.end(visit.cookie(SIGN_IN_COOKIE))
-    return go_to("/console/sign-in")
+    return go_to(url("sign-in"))
 
 
 @router.get("/prefer")
