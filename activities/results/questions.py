@@ -68,7 +68,7 @@ class _Form:
             return [self.shown(item, field) for item in rule]
         if not isinstance(rule, dict):
             return rule
-        shown = {}
+        shown: dict[str, Any] = {}
         # Values first, so that the texts lose what those teach the masker.
         for key in sorted(rule, key=lambda key: key not in ("enum", "const", "default")):
             value = rule[key]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
 import structlog
 from redis import RedisError
@@ -38,34 +39,36 @@ class Remarks:
             async with self._redis.pipeline() as pipeline:
                 for remark in remarks:
                     pipeline.xadd(key, {"remark": remark.model_dump_json()}, maxlen=MAX_REMARKS)
-                await pipeline.expire(key, _KEEP_S).execute()
+                pipeline.expire(key, _KEEP_S)
+                await pipeline.execute()
             await self._progress.stir(key)
 
     async def skip(self, call_id: str, heard: dict[str, bytes]) -> None:
         """Count all that has been said as heard."""
         with contextlib.suppress(RedisError, OSError):
-            for place, _ in await self._redis.xrevrange(self._key(call_id), count=1):
+            latest: Any = await self._redis.xrevrange(self._key(call_id), count=1)
+            for place, _ in latest:
                 heard[call_id] = place
 
     async def during(
         self, wait: Awaitable[Result], call_id: str, listener: Listener, heard: dict[str, bytes]
     ) -> Result:
         """An attempt adds its remarks before it stores a result or a question, so one look after the wait has all."""
-        waiting = asyncio.ensure_future(wait)
+        waiting: asyncio.Future[Result] = asyncio.ensure_future(wait)
         try:
             while True:
                 with self._progress.watching(self._key(call_id)) as stirred:
                     over = waiting.done()
                     if not await self._feed(call_id, listener, heard) or over:
                         return await waiting
-                    await asyncio.wait([waiting, stirred], timeout=_POLL_S, return_when=asyncio.FIRST_COMPLETED)
+                    await _either(waiting, stirred)
         finally:
             waiting.cancel()
 
     async def _feed(self, call_id: str, listener: Listener, heard: dict[str, bytes]) -> bool:
         """Whether the listener still listens. Its failure is none of the call's."""
         try:
-            streams = await self._redis.xread({self._key(call_id): heard.get(call_id, b"0")})
+            streams: Any = await self._redis.xread({self._key(call_id): heard.get(call_id, b"0")})
         except (RedisError, OSError):
             return True
         try:
@@ -76,3 +79,7 @@ class Remarks:
             log.info("a listener failed", invocation_id=call_id, error=type(error).__name__)
             return False
         return True
+
+
+async def _either(*futures: asyncio.Future[Any]) -> None:
+    await asyncio.wait(futures, timeout=_POLL_S, return_when=asyncio.FIRST_COMPLETED)
