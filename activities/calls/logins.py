@@ -15,6 +15,7 @@ from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, OutcomeUnknown
 from core.auth.identity import account_holder
 from core.base.errors import ConnectionRequired, Unavailable
 from core.base.vault import Vault
+from core.calls import lifecycle
 from core.calls.as_user import AsUser
 from core.calls.plans import route_of, seal, unseal
 from core.catalog.targets import Target
@@ -105,7 +106,7 @@ class Logins:
             plan = unseal(self._vault, sealed)
             if token and token not in plan.sent_tokens:
                 plan = plan.model_copy(update={"sent_tokens": (*plan.sent_tokens, token)})
-                calls.update(connection, call_id, plan=seal(self._vault, plan))
+                lifecycle.note_tokens(connection, call_id, seal(self._vault, plan))
             return plan.sent_tokens
 
         return await self._store.write(keep)

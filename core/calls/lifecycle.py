@@ -503,6 +503,11 @@ def stop_joining(connection: Connection, call_id: str) -> None:
     calls.update(connection, call_id, **_NOT_JOINABLE)
 
 
+def note_tokens(connection: Connection, call_id: str, plan: bytes) -> None:
+    """`plan` is sealed again, with the tokens that the call was sent with."""
+    calls.update(connection, call_id, plan=plan)
+
+
 def note_started(connection: Connection, call_id: str) -> None:
     calls.update(connection, call_id, started=True)
 
