@@ -11,7 +11,8 @@ from core.catalog.policies import Policy, Rule
 from core.catalog.tools import Tool
 from core.files.handles import handles_at
 from core.messages.tool import Act
-from core.policy.conditions import ATTRIBUTES, TRUE, Named, Verdict, all_of, any_of, compile_condition
+from core.policy.conditions import ATTRIBUTES, TRUE, Condition, Named, Verdict, all_of, any_of, compile_condition
+from core.policy.uris import spellings
 
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _OF_ACT = frozenset(Act.model_fields)
@@ -82,7 +83,17 @@ class CallFacts:
                 return Verdict(None, f"`arguments.{name}` is a stored file, which conditions cannot read")
         if "time" in condition.roots:
             self._values |= time_facts(guarded.timezone)
+        uri = self._arguments.get("uri") if self._tool.kind == "resources/read" else None
+        if not isinstance(uri, str) or "arguments" not in condition.roots:
+            return self._at_acts(condition, self._values, granting=granting)
+        if (known := spellings(uri)) is None:
+            return Verdict(None, "`arguments.uri` has `.` or `..` in its path")
+        # A restriction holds under any spelling, and a grant only for the one that is sent.
+        each = ({"arguments": {**self._arguments, "uri": it}} for it in ([uri] if granting else known))
+        return any_of(self._at_acts(condition, self._values | it, granting=granting) for it in each)
+
+    def _at_acts(self, condition: Condition, values: dict[str, Any], *, granting: bool) -> Verdict:
         if len(self._tool.acts) < 2:
-            return condition.evaluate(self._values)
-        verdicts = (condition.evaluate(self._values | tool_facts(self._tool, act)) for act in self._tool.acts)
+            return condition.evaluate(values)
+        verdicts = (condition.evaluate(values | tool_facts(self._tool, act)) for act in self._tool.acts)
         return all_of(verdicts) if granting else any_of(verdicts)

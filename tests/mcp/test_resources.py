@@ -51,11 +51,13 @@ def keys(reach, folder):
     rules = [{"deny": ["b_resources:read"], "if": "arguments.uri == 'lib://notes/secret'"}]
     rules += [{"deny": ["b_prompts:*"], "if": "caller.id == 'rationed' and arguments.topic == 'secret'"}]
     rules += [{"deny": ["b_resources:read", "b_prompts:*"], "if": "caller.id == 'denied'"}]
+    rules += [{"allow": ["b_resources:*"], "if": "caller.id == 'guest' and arguments.uri =~ 'lib://open/'"}]
+    rules += [{"deny": ["b_resources:read"], "if": "arguments.uri in ['lib://notes/工资', 'lib://notes/a%20b']"}]
     servers = [drafted(folder / "a", "a", "a_"), drafted(folder / "b", "b", "b_", permissions=["b:use"])]
     reach.configure([*servers, {"policies": policies, "routing": {"rules": rules}}])
     names = ("reader", "rationed", "watched", "denied")
     found = {name: reach.key(name, tenant="library", permissions=["b:use", "user:assert"]) for name in names}
-    return {**found, "stranger": reach.key("stranger", tenant="library")}
+    return found | {name: reach.key(name, tenant="library") for name in ("stranger", "guest")}
 
 
 def ask(reach, key, method, **params):
@@ -153,6 +155,29 @@ def test_a_rule_on_the_uri_holds_for_lists_and_completions_too(reach, keys):
     assert ["*" in it for it in completed(PROMPT, "phone")["values"]] == [True]
     key = keys["rationed"]
     assert completed(PROMPT, "topic") == {"values": ["open"]}
+
+
+@pytest.mark.parametrize(
+    ("who", "uri", "sent"),
+    [
+        ("reader", "LIB://NOTES/secret", False),
+        ("reader", "lib://notes/%73ecret", False),
+        ("reader", "lib://notes//secret/?a#b", False),
+        ("reader", "lib://notes/./secret", False),
+        ("reader", " lib://notes/sec\tret", False),
+        ("reader", "lib://notes/%e5%b7%a5%e8%b5%84", False),
+        ("reader", "lib://notes/a b", False),
+        ("guest", "lib://open/../notes/secret", False),
+        ("guest", "lib://open/.%2E%2Fnotes/secret", False),
+        ("guest", "lib://open/%252e%252e\\notes/secret", False),
+        ("guest", "lib://open/a..b/.c%20d?e=..", True),
+        ("reader", "lib://notes/secrets", True),
+    ],
+)
+def test_no_other_spelling_of_a_uri_gets_past_a_rule(reach, keys, folder, who, uri, sent):
+    before = heard(folder / "b", "resources/read")
+    code = ask(reach, keys[who], "resources/read", uri=B + uri)["error"]["data"]["error"]["code"]
+    assert (code, heard(folder / "b", "resources/read") - before) == (("not_found", 1) if sent else ("forbidden", 0))
 
 
 def test_they_are_never_offered_as_tools(reach, keys):
