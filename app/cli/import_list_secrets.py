@@ -1,6 +1,7 @@
 """Finds the secrets in a client's list of servers, and puts variables in their places."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -12,10 +13,15 @@ from core.catalog.writer import variable_name
 _SECRET_WORD = re.compile(r"(?:^|_)(?:KEYS?|PASS(?:PHRASE)?|PWD|PAT|TOKEN|AUTH|BEARER|CREDENTIALS?|SIG|DSN)(?:_|$)")
 _NAMES_NO_SECRET = re.compile(r"_(?:FILE|PATH|DIR|URL|URI|TYPE|MODE|METHOD|LIMIT)$")
 _PLAIN = re.compile(r"(?i)true|false|yes|no|on|off|none|\d{1,3}")
-_PASSWORD = re.compile(r"://[^/@:\s]*:([^\s/]+)@")
-# `name=value` in a query or a connection string, and `"name": "value"` in JSON.
-_PAIR = re.compile(r"""(?<![\w-])([\w-]{1,100})(?:=|"\s*:\s*")((?<=")(?:[^"\\]|\\.)+|[^&;\s"'#]+)""")
+# On the web, a user without a password is a token.
+_PASSWORD = re.compile(r"(?:://[^/@:\s]*:|https?://(?=[^/@:\s]+@))([^\s/]+)@")
+# A name in a query, a connection string, JSON, a header or a shell's line. Its value may hold further names.
+_NAME = re.compile(r"""(?<![\w-])(?:([\w-]{1,100})(?: ?= ?|"\s*:\s*(?=")|: )|(--[\w-]{1,100}) +(?!-))["']?""")
+_VALUE = re.compile(r"""(?<=")(?:[^"\\]|\\.)+|(?<=')[^']+|(?i:(?:bearer|basic|token) +)?[^&;\s"'#]+""")
 _NAMED = re.compile(r"(?s)([\w-]+)(=|:(?!//) *)(.+)")
+# What stands beside the variables of a secret.
+_LITERAL = re.compile(r"[^\0\s]{4,}")
+_SCHEME = re.compile(r"(?i)bearer|basic|token|api-?key|\w+=")
 _RUN = re.compile(r"[A-Za-z0-9_+-]{20,}={0,2}")
 _PIECE = re.compile(r"[A-Za-z0-9]{16,}")
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -46,11 +52,13 @@ class Secrets:
         if not _is_secret(name, value):
             return self.within(value, name)
         if "${" not in REFERENCE.sub("", value) and REFERENCE.search(value):
-            return REFERENCE.sub(self._without_default, self.within(value, name))
+            value = self.within(value, name)
+            parts = [(it.span(), name) for it in _LITERAL.finditer(_blanked(value)) if not _SCHEME.fullmatch(it[0])]
+            return REFERENCE.sub(self._without_default, self._replace(value, parts))
         return self.hide(name, value)
 
     def command(self, words: list[str]) -> list[str]:
-        hidden = words[:1]
+        hidden = [self.within(words[0], "command") if " " in words[0] else words[0]]
         for before, word in pairwise(words):
             if re.fullmatch(r"-[\w-]+", before) and not word.startswith("-") and _is_secret(before, word):
                 hidden.append(self.named(before.lstrip("-"), word))
@@ -66,8 +74,7 @@ class Secrets:
     def within(self, text: str, name: str) -> str:
         """Passwords in addresses, named secrets in queries and JSON, and whatever looks like a generated key."""
         text = self._replace(text, [(it.span(1), "password") for it in _PASSWORD.finditer(_blanked(text))])
-        pairs = _PAIR.finditer(_blanked(text))
-        text = self._replace(text, [(it.span(2), it[1].lstrip("-")) for it in pairs if _is_secret(it[1], it[2])])
+        text = self._replace(text, list(_named_secrets(_blanked(text))))
         # The names of folders and the digests of images look generated too.
         if text.startswith(("/", "./", "~/")) or "@sha256:" in text:
             return text
@@ -92,11 +99,22 @@ def _blanked(text: str) -> str:
     return REFERENCE.sub(lambda reference: "\0" * len(reference[0]), text)
 
 
+def _named_secrets(text: str) -> Iterator[tuple[tuple[int, int], str]]:
+    at = 0
+    while named := _NAME.search(text, at):
+        name, at = named[1] or named[2], named.end()
+        if _names_a_secret(name) and (value := _VALUE.match(text, at)) and _is_secret(name, value[0]):
+            yield value.span(), name.lstrip("-")
+            at = value.end()
+
+
 def _is_secret(name: str, value: str) -> bool:
+    return bool(value) and not _PLAIN.fullmatch(value) and _names_a_secret(name)
+
+
+def _names_a_secret(name: str) -> bool:
     words = variable_name(name)
-    if not value or _PLAIN.fullmatch(value) or _NAMES_NO_SECRET.search(words):
-        return False
-    return bool(CREDENTIAL_NAME.search(name) or _SECRET_WORD.search(words))
+    return bool(CREDENTIAL_NAME.search(name) or _SECRET_WORD.search(words)) and not _NAMES_NO_SECRET.search(words)
 
 
 def _is_generated(run: str) -> bool:

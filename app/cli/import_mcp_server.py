@@ -17,6 +17,7 @@ from app.cli.import_tls import TLS_FLAGS, tls_of, trust
 from app.cli.import_user_auth import user_auth_gaps
 from core.base.errors import InvalidConfiguration, SetupError
 from core.catalog.writer import Document, Written, size_advice, write_manifests
+from core.policy.masking import strike
 
 
 @dataclass(frozen=True)
@@ -133,10 +134,20 @@ def import_server(wanted: Wanted, out: Path, *, force: bool, reset: bool) -> Don
         skipped = [f"skipped {tool}: {reason}" for tool, reason in imported.skipped]
         raise InvalidConfiguration("\n".join([*skipped, "Nothing was imported: the server offers no usable tools."]))
     target |= imported.target_keys
-    groups = {"tools": imported.tools, "resources": imported.others}
+    secrets = [os.environ[variable] for variable in variables if variable in os.environ]
+    groups = _struck({"tools": imported.tools, "resources": imported.others}, secrets)
     files = {"target": [{"targets": [target], RECORD: chosen}], **{key: it for key, it in groups.items() if it}}
     written = write_manifests(out, name, earlier.beside(files), force=force)
     return Done(target, prefix, imported, written, earlier, variables, said)
+
+
+def _struck(value: Any, secrets: list[str], key: str = "") -> Any:
+    """A server may tell how it was started. Only prose is changed: a weak password may also be a tool's name."""
+    if isinstance(value, dict):
+        return {name: _struck(it, secrets, name) for name, it in value.items()}
+    if isinstance(value, list):
+        return [_struck(it, secrets, key) for it in value]
+    return strike(value, secrets) if isinstance(value, str) and key in ("description", "title", "examples") else value
 
 
 def _for_another_server(earlier: Earlier, wanted: Wanted) -> tuple[str, ...]:

@@ -65,3 +65,12 @@ def test_a_list_that_gives_nothing_says_what_to_do(tmp_path, words, said):
     (tmp_path / "mcp.json").write_text('{"servers": {"a": {"command": "no-such-program"}}}')
     done = run(tmp_path, *words)
     assert (done.returncode, said in done.stderr, (tmp_path / "out").exists()) == (1, True, False), done.stderr
+
+
+def test_a_secret_that_a_server_puts_in_its_descriptions_is_not_written(script, tmp_path):
+    script.write([definition("query", "Queries postgres://ann:hunter2-a@db/shop.")])
+    server = {"command": script.command[0], "args": [*script.command[1:], "postgres://ann:hunter2-a@db/shop"]}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"db": server}}))
+    assert run(tmp_path, "--from", "mcp.json").returncode == 0
+    written = "".join(it.read_text() for it in (tmp_path / "out").iterdir())
+    assert "Queries postgres://ann:" in written and "hunter2" not in written
