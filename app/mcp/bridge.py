@@ -87,7 +87,7 @@ class Bridge:
         except ValueError:
             return _print(_error(None, types.PARSE_ERROR, "The line is not JSON."))
         if isinstance(message, list) and message:
-            tasks.create_task(self._forward({"id": None, "method": ""}, {}, batch=message))
+            tasks.create_task(self._forward(message, {}))
             return None
         if not isinstance(message, dict) or not isinstance(params := message.get("params") or {}, dict):
             return _print(_error(None, types.INVALID_REQUEST, "A line must hold one JSON-RPC message."))
@@ -111,13 +111,18 @@ class Bridge:
 
     async def _hear_changes(self) -> None:
         """The stream on which a 2025 client is told of changes."""
+        missed = False
         while True:
             with contextlib.suppress(httpx.HTTPError):
                 async with self._http.stream("GET", self._endpoint, headers=self._headers({}, {})) as response:
                     if response.is_client_error and response.status_code != httpx.codes.TOO_MANY_REQUESTS:
                         return
+                    # The client cannot see that the stream was lost, and nothing is replayed.
+                    for kind in ("tools", "prompts", "resources") if missed and response.is_success else ():
+                        _print({"jsonrpc": "2.0", "method": f"notifications/{kind}/list_changed"})
                     async for message in _events(response):
                         _print(message)
+            missed = True
             await asyncio.sleep(_REOPEN_S)
 
     async def _tell(self, message: Message) -> None:
@@ -125,40 +130,48 @@ class Bridge:
         with contextlib.suppress(httpx.HTTPError):
             await self._http.post(self._endpoint, content=to_json(message), headers=self._headers(message, {}))
 
-    async def _forward(self, request: Message, params: Message, batch: list[Any] | None = None) -> None:
-        body, headers = to_json(batch or request), self._headers(request, params)
+    async def _forward(self, posted: Message | list[Any], params: Message) -> None:
+        owed = _requests_in(posted if isinstance(posted, list) else [posted])
+        if (fault := await self._post(posted, params, owed)) and owed:
+            failures = [_failure(request, fault) for request in owed]
+            _print(failures if isinstance(posted, list) else failures[0])
+
+    async def _post(self, posted: Message | list[Any], params: Message, owed: list[Message]) -> str | None:
+        """Prints the replies, and returns what to tell the requests that are still `owed` one."""
+        headers = self._headers(posted if isinstance(posted, dict) else {}, params)
         try:
-            async with self._http.stream("POST", self._endpoint, content=body, headers=headers) as response:
+            async with self._http.stream("POST", self._endpoint, content=to_json(posted), headers=headers) as response:
                 if response.headers.get("content-type", "").startswith("text/event-stream"):
-                    return await self._relay(request, response, len(_requests_in(batch)) if batch else 1)
+                    async for message in _events(response):
+                        _print(message)
+                        owed[:] = [it for it in owed if "method" in message or it["id"] != message.get("id")]
+                    return _BROKE_OFF
                 await response.aread()
         except (httpx.ConnectError, httpx.ConnectTimeout):
             where = f"{self._endpoint.scheme}://{self._endpoint.netloc.decode()}"
-            return _print(_failure(request, f"The gateway at {where} cannot be reached. Nothing was sent."))
+            return f"The gateway at {where} cannot be reached. Nothing was sent."
         except httpx.HTTPError:
-            return _print(_failure(request, _BROKE_OFF))
+            return _BROKE_OFF
         try:
             reply = response.json()
         except ValueError:
             reply = None
-        if batch and response.is_success:
-            return _print(reply) if reply else None
-        if not isinstance(reply, dict) or "jsonrpc" not in reply:
+        if isinstance(posted, list) and isinstance(reply, list):
+            _print(reply)
+        elif isinstance(posted, dict) and isinstance(reply, dict) and "jsonrpc" in reply:
+            self._learn(posted["method"], reply, response)
+            _print({**reply, "id": posted["id"]})
+        else:
             error = reply.get("error") if isinstance(reply, dict) else None
             said = error.get("message") if isinstance(error, dict) else _BROKE_OFF * response.is_server_error
-            return _print(_failure(request, f"The gateway answered HTTP {response.status_code}. {said}".strip()))
-        if request["method"] == "initialize" and "result" in reply:
-            self._version, self._session = reply["result"]["protocolVersion"], response.headers.get(_SESSION, "")
-        if request["method"] == "tools/list" and "result" in reply:
-            self._in_headers |= {it["name"]: x_mcp_header_map(it["inputSchema"]) for it in reply["result"]["tools"]}
-        return _print({**reply, "id": request["id"]})
+            return f"The gateway answered HTTP {response.status_code}. {said}".strip()
+        return None
 
-    async def _relay(self, request: Message, response: httpx.Response, owed: int) -> None:
-        async for message in _events(response):
-            _print(message)
-            owed -= "method" not in message
-        if owed > 0:
-            _print(_failure(request, _BROKE_OFF))
+    def _learn(self, method: str, reply: Message, response: httpx.Response) -> None:
+        if method == "initialize" and "result" in reply:
+            self._version, self._session = reply["result"]["protocolVersion"], response.headers.get(_SESSION, "")
+        if method == "tools/list" and "result" in reply:
+            self._in_headers |= {it["name"]: x_mcp_header_map(it["inputSchema"]) for it in reply["result"]["tools"]}
 
     def _headers(self, request: Message, params: Message) -> dict[str, str]:
         meta, method = params.get("_meta"), str(request.get("method", ""))

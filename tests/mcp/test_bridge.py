@@ -55,6 +55,30 @@ def test_a_call_that_breaks_off_is_not_resent(backend):
     assert "Nothing was sent" in unreached["result"]["content"][0]["text"]
 
 
+def test_each_request_of_a_batch_that_breaks_off_is_answered(backend):
+    backend.on("/mcp", Answer(drop=True))
+    batch = [ORDER, {"jsonrpc": "2.0", "method": "notifications/initialized"}, {"id": 2, "method": "ping"}]
+    ((order, ping),) = exchange(backend.url, "key", json.dumps(batch))
+    assert "may be running" in order["result"]["content"][0]["text"]
+    assert (order["id"], ping["id"], "error" in ping, len(backend.hits())) == (1, 2, True, 1)
+
+
+def test_a_2025_client_is_told_to_list_again_when_its_stream_was_lost(backend):
+    hello = {"jsonrpc": "2.0", "id": 1, "result": {"protocolVersion": "2025-11-25"}}
+    opened = Answer(b": ping\n\n", headers={"Content-Type": "text/event-stream"})
+    backend.on("/mcp", lambda hit: opened if hit.method == "GET" else Answer(hello, headers={"Mcp-Session-Id": "a"}))
+    with bridge(backend.url, "key") as process, ThreadPoolExecutor(1) as pool:
+        print(json.dumps({**ORDER, "method": "initialize"}), file=process.stdin)
+        process.stdout.readline()
+        print(json.dumps({"jsonrpc": "2.0", "method": "notifications/initialized"}), file=process.stdin)
+        try:
+            told = pool.submit(lambda: [json.loads(process.stdout.readline())["method"] for _ in range(3)]).result(20)
+        finally:
+            process.stdin.close()
+    assert told == [f"notifications/{it}/list_changed" for it in ("tools", "prompts", "resources")]
+    assert len(backend.hits()) >= 3
+
+
 def test_a_write_that_the_client_gave_up_on_and_repeats_runs_once(reach, backend):
     release = threading.Event()
     backend.on("/", Answer(until=release))
