@@ -86,7 +86,7 @@ def create_api(gateway: Gateway) -> FastAPI:
     console_parts = (SignIns(gateway.redis, vault, gateway.keys), Provider(settings, vault, gateway.oidc))
     api.state.gateway = gateway
     api.state.parts = {type(it): it for it in (gateway, *vars(gateway).values(), *console_parts)}
-    driver = Driver(gateway.calls, settings.result_retention_days)
+    driver = Driver(gateway.calls, gateway.authenticator, settings.result_retention_days)
     reader = Reader(gateway.offerings, driver)
     mount_mcp(
         api,

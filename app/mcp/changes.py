@@ -11,23 +11,22 @@ from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.streamable_http import check_accept_headers
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, ServerEvent, event_to_notification
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from pydantic_core import to_json
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Send
 
 from app.api.responses import refusal
 from app.mcp.address import lists_all
-from app.mcp.handlers import Context
-from app.mcp.reading import as_errors, asking_of
+from app.mcp.clients import Context, prove_again
+from app.mcp.handlers import asking_of
+from app.mcp.reading import as_errors
 from app.mcp.session_subscriptions import SessionSubscriptions
-from app.mcp.stream import HEADERS
+from app.mcp.stream import HEADERS, PING, as_event
 from app.services.list_changes import ListKind
 from app.services.listener import Client, Listener
 from app.services.listeners import MAX_SUBSCRIPTIONS_OF_STREAM, Listeners
 from app.services.offerings import ReadRequest
 from core.auth.authenticator import Authenticator
-from core.auth.identity import Caller
 from core.base.background import Background, repeat
 from core.base.errors import Busy, InvalidRequest, QuotaExceeded, ReachError, Unavailable
 from core.calls.requests import RequestContext
@@ -185,15 +184,8 @@ class Changes:
         return refusals
 
     def _client(self, request: Request, context: RequestContext | None = None) -> Client:
-        state = request.scope["state"]
-        headers, user = state["origin"].headers, state["caller"].bound_user
-
-        async def prove() -> Caller:
-            caller = await self._authenticator.authenticate(headers["authorization"].partition(" ")[2].strip())
-            # Whether it may still act for that user is checked with its permissions.
-            return caller.model_copy(update={"bound_user": user}) if user else caller
-
-        return Client(state["caller"], prove, context or RequestContext(), headers)
+        state, prove = request.scope["state"], partial(prove_again, self._authenticator, request)
+        return Client(state["caller"], prove, context or RequestContext(), state["origin"].headers)
 
 
 def _lists(request: Request, *, tools: bool, prompts: bool, resources: bool) -> frozenset[ListKind]:
@@ -222,10 +214,10 @@ async def _write(listener: Listener, send: Send) -> None:
     with contextlib.suppress(TimeoutError):
         await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
         async for events in listener.events():
-            await write(b"".join(map(_event, events)) or b": ping\r\n\r\n")
+            await write(b"".join(map(_event, events)) or PING)
         await write(b"", more=False)
 
 
 def _event(event: ServerEvent) -> bytes:
     said = event_to_notification(event, {}).model_dump(by_alias=True, exclude_none=True, exclude={"params": {"meta"}})
-    return b"event: message\r\ndata: " + to_json({"jsonrpc": "2.0", **said}) + b"\r\n\r\n"
+    return as_event({"jsonrpc": "2.0", **said})

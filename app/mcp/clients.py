@@ -8,8 +8,8 @@ import contextlib
 import re
 import secrets
 import time
-from collections.abc import Mapping
-from typing import Any, get_args
+from collections.abc import Hashable, Mapping
+from typing import Any, cast, get_args
 
 import mcp_types as types
 from mcp import MCPError
@@ -19,6 +19,9 @@ from redis import RedisError
 from redis.asyncio import Redis
 from starlette.requests import Request
 
+from app.services.listeners import whose
+from core.auth.authenticator import Authenticator
+from core.auth.identity import Caller
 from core.base.redis_keys import key_in
 from core.base.vault import Vault
 from core.messages.questions import Ability
@@ -49,6 +52,20 @@ def session_for(initialize: Mapping[str, Any] | None) -> str | None:
 def session_of(request: Request) -> str | None:
     given = request.headers.get(SESSION_HEADER)
     return given if given and _SESSION.fullmatch(given) else None
+
+
+def session_key(redis: Redis, vault: Vault, request: Request, *what: Any) -> str | None:
+    """Another caller who sends the same session id gets another key."""
+    session = session_of(request)
+    return session and key_in(redis, f"mcp:{vault.digest(*whose(request.scope['state']['caller']), session, *what)}")
+
+
+async def prove_again(authenticator: Authenticator, request: Request) -> Caller:
+    """For a request that lasts: its credential may have been revoked, or have expired."""
+    caller = await authenticator.authenticate(request.headers["authorization"].partition(" ")[2].strip())
+    # Whether it may still act for that user is checked with its permissions.
+    user = request.scope["state"]["caller"].bound_user
+    return caller.model_copy(update={"bound_user": user}) if user else caller
 
 
 def is_2025(context: Context) -> bool:
@@ -94,7 +111,7 @@ class Sessions:
     def __init__(self, redis: Redis, vault: Vault) -> None:
         self._redis = redis
         self._vault = vault
-        self._levels: dict[tuple[str, str], str | None] = {}
+        self._levels: dict[Hashable, str | None] = {}
         self._levels_until = 0.0
 
     async def set_level(self, context: Context, params: types.SetLevelRequestParams) -> types.EmptyResult:
@@ -121,10 +138,10 @@ class Sessions:
             return None
         if (now := time.monotonic()) > self._levels_until:
             self._levels, self._levels_until = {}, now + _LEVEL_TRUSTED_S
-        known, whose = self._levels, (request.scope["state"]["caller"].id, session)
-        if whose not in known:
-            known[whose] = await self._read(self._key(request, "level"))
-        return known[whose]
+        known, client = self._levels, (whose(request.scope["state"]["caller"]), session)
+        if client not in known:
+            known[client] = await self._read(self._key(request, "level"))
+        return known[client]
 
     async def cancel(self, request: Request, request_id: types.RequestId) -> None:
         """Without a session it is dropped: two clients with one key number their requests alike."""
@@ -138,10 +155,8 @@ class Sessions:
     async def _read(self, key: str | None) -> str | None:
         with contextlib.suppress(RedisError, OSError):
             if key and (value := await self._redis.get(key)):
-                return str(value.decode())
+                return cast(bytes, value).decode()
         return None
 
     def _key(self, request: Request, *what: Any) -> str | None:
-        caller, session = request.scope["state"]["caller"], session_of(request)
-        whose = (caller.tenant, caller.id, caller.bound_user, session)
-        return session and key_in(self._redis, f"mcp:{self._vault.digest(*whose, *what)}")
+        return session_key(self._redis, self._vault, request, *what)

@@ -14,6 +14,7 @@ from app.mcp import elicitation, task_shapes
 from app.mcp.clients import Context, Sessions, asks_for_task, is_2025, takes_tasks
 from app.mcp.visit import NotingCalls, Visit
 from app.services.calls import Calls
+from core.auth.authenticator import Authenticator
 from core.base.errors import AlreadyDecided, Forbidden, NotFound, ReachError
 from core.calls.admission import Origin
 
@@ -24,7 +25,8 @@ TASK_AFTER_MS = 1000
 
 
 class Driver:
-    def __init__(self, calls: Calls, retention_days: float) -> None:
+    def __init__(self, calls: Calls, authenticator: Authenticator, retention_days: float) -> None:
+        self._authenticator = authenticator
         self.task_ttl_ms = round(retention_days * 86_400_000)
         # `make` must go through these, or the driver cannot tell which call it made.
         self.calls = NotingCalls(**vars(calls))
@@ -67,7 +69,8 @@ class Driver:
             return made if result is first else await show(result)
 
     async def visit(self, context: Context, origin: Origin, task_after_ms: int | None = None) -> Visit:
-        return Visit(self.calls, self.sessions, context, origin, await self.sessions.levels_of(context), task_after_ms)
+        levels = await self.sessions.levels_of(context)
+        return Visit(self.calls, self.sessions, self._authenticator, context, origin, levels, task_after_ms)
 
     async def _with_questions(self, visit: Visit, context: Context, result: Result) -> Result:
         """A client may send its answers with the first request. And a chain's first result may lack its questions."""

@@ -24,7 +24,7 @@ MAX_RESOURCE_BYTES = 12 * 1024 * 1024
 async def add_files(
     answer: types.CallToolResult, described: list[Any], files: FileAccess, caller: Caller, base_url: str
 ) -> None:
-    room, present = MAX_IMAGE_BYTES, await asyncio.to_thread(_digests_of, answer.content)
+    room, present = MAX_IMAGE_BYTES, await asyncio.to_thread(bytes_by_digest, answer.content)
     for about in described[:MAX_BLOCKS]:
         # It may have been deleted, be masked, or be another's, whose result an admin reads.
         with suppress(ReachError, ValidationError):
@@ -58,14 +58,14 @@ def _address(file_id: str, base_url: str) -> str:
     return f"{base_url.rstrip('/')}/v1/files/{file_id}"
 
 
-def _digests_of(blocks: list[types.ContentBlock]) -> set[str]:
-    """Of what an MCP server attached, which is in the answer as the server gave it."""
-    digests = set()
+def bytes_by_digest(blocks: list[types.ContentBlock]) -> dict[str, str]:
+    """What an MCP server attached, which is in the answer as the server gave it: in base64."""
+    found = {}
     for block in blocks:
-        encoded = getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None)
-        with suppress(ValueError):
-            digests |= {hashlib.sha256(base64.b64decode(encoded)).hexdigest()} if encoded else set()
-    return digests
+        if encoded := getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None):
+            with suppress(ValueError):
+                found[hashlib.sha256(base64.b64decode(encoded)).hexdigest()] = encoded
+    return found
 
 
 def _encoded(parts: list[bytes]) -> str:

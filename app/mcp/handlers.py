@@ -16,8 +16,7 @@ from agent_reach import Result, Status
 from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, elicitation, results
 from app.mcp.address import lists_all, longest_wait_ms
-from app.mcp.clients import Context as Context
-from app.mcp.clients import asks_for_task, is_2025
+from app.mcp.clients import Context, asks_for_task, is_2025
 from app.mcp.driver import Driver
 from app.mcp.files import add_files
 from app.mcp.listing import AS_THEY_ARE, own_name, page_of, promised_output, renaming_of, schema_with_headers
@@ -98,7 +97,7 @@ class Handlers:
         answering = [builtin_tools.ANSWERING] if may_ask else []
         if not lists_all(context.request):
             return types.ListToolsResult(tools=[*builtin_tools.FIXED, *answering])
-        asking = _asking(context)
+        asking = asking_of(context)
         try:
             stated, _ = asking.read(RequestContext, {})
             catalog, _, allowed = self._tools.visible(asking.caller, stated.user)
@@ -112,7 +111,7 @@ class Handlers:
         self, context: Context, params: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult | dict[str, Any]:
         assert context.request
-        asking, direct = _asking(context), params.name not in self._builtin
+        asking, direct = asking_of(context), params.name not in self._builtin
         if direct and asking.lists_all and not is_2025(context):
             self._check_headers(context, asking, params)
 
@@ -147,7 +146,7 @@ class Handlers:
         return await self._with_files(context, asking, answer)
 
     async def task_result(self, context: Context, result: Result) -> types.CallToolResult:
-        asking = _asking(context)
+        asking = asking_of(context)
         return await self._with_files(context, asking, await self._shown(asking, result, direct=asking.lists_all))
 
     async def _with_files(self, context: Context, asking: Asking, answer: types.CallToolResult) -> types.CallToolResult:
@@ -309,7 +308,7 @@ class Handlers:
         return renaming_of(self._live.current, tool) if asking.lists_all else AS_THEY_ARE
 
 
-def _asking(context: Context) -> Asking:
+def asking_of(context: Context) -> Asking:
     assert context.request
     state, meta = context.request.scope["state"], (context.params or {}).get("_meta") or {}
     origin: Origin = state["origin"]

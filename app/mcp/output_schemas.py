@@ -1,15 +1,13 @@
 """Answers for a tool that is listed with an `outputSchema`. Clients throw away one whose structure does not fit it."""
 
 import asyncio
-import base64
-import hashlib
-from contextlib import suppress
 from typing import Any
 
 import mcp_types as types
 
 from activities.adapters.mcp.results import BLOCKS
 from agent_reach import Result
+from app.mcp.files import bytes_by_digest
 from core.base.errors import InvalidArguments
 from core.catalog.schemas import validate_arguments
 from core.catalog.tools import Tool
@@ -43,12 +41,7 @@ def without_structure(answer: types.CallToolResult) -> types.CallToolResult:
 
 
 def _fitting(data: Any, blocks: list[types.ContentBlock], schema: dict[str, Any]) -> Any:
-    by_digest = {}
-    for block in blocks:
-        if encoded := getattr(block, "data", None) or getattr(getattr(block, "resource", None), "blob", None):
-            with suppress(ValueError):
-                by_digest[hashlib.sha256(base64.b64decode(encoded)).hexdigest()] = encoded
-    data = _with_bytes(data, by_digest)
+    data = _with_bytes(data, bytes_by_digest(blocks))
     try:
         validate_arguments(Tool(name="the result", input_schema=schema), data)
     except InvalidArguments:

@@ -6,8 +6,9 @@ from typing import Any
 import mcp_types as types
 from mcp.server.lowlevel import Server
 
-from app.mcp.handlers import Context
-from app.mcp.reading import Reader, as_errors, asking_of, data_of, valid, valid_items
+from app.mcp.clients import Context
+from app.mcp.handlers import asking_of
+from app.mcp.reading import Reader, as_errors, data_of, valid, valid_items
 from app.services.offerings import CompletionRequest, Offerings, PromptRequest
 from core.base.paging import MAX_PAGE
 from core.calls.requests import RequestContext

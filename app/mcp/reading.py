@@ -15,14 +15,11 @@ from agent_reach import ErrorInfo, Result
 from agent_reach.prose import describe_result
 from app.mcp.clients import Context
 from app.mcp.driver import Driver
-from app.mcp.handlers import META_PREFIX
-from app.mcp.handlers import _asking as asking_of
+from app.mcp.handlers import META_PREFIX, asking_of
 from app.services.offerings import Listing, Offerings
 from core.base.errors import ReachError, Unavailable
 from core.calls.admission import Origin
 from core.calls.requests import CallRequest
-
-__all__ = ["Reader", "as_errors", "asking_of", "data_of", "valid", "valid_items", "warned"]
 
 Model = TypeVar("Model", bound=BaseModel)
 

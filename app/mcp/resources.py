@@ -7,9 +7,10 @@ import mcp_types as types
 from mcp.server.lowlevel import Server
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from app.mcp.clients import Context
 from app.mcp.files import read_file
-from app.mcp.handlers import Context
-from app.mcp.reading import Reader, as_errors, asking_of, valid_items, warned
+from app.mcp.handlers import asking_of
+from app.mcp.reading import Reader, as_errors, valid_items, warned
 from app.services.files import FileAccess
 from app.services.offerings import Listing, Offerings, ReadRequest
 from core.calls.requests import RequestContext

@@ -80,10 +80,11 @@ class Endpoint:
             version=VERSION,
             instructions=INSTRUCTIONS,
             on_list_tools=handlers.list_tools,
-            on_call_tool=handlers.call_tool,
             # Without this, the SDK lists every tool before each call, to find headers that none of them declares.
             get_tool_input_schema=lambda _: None,
         )
+        # Not as `on_call_tool`, whose type knows no tasks.
+        self._server.add_request_handler("tools/call", types.CallToolRequestParams, handlers.call_tool)
         for register in features:
             register(self._server)
         self._changes = changes

@@ -8,8 +8,8 @@ from redis import RedisError
 from redis.asyncio import Redis
 from starlette.requests import Request
 
-from app.mcp.clients import session_of
-from app.services.listeners import MAX_SUBSCRIPTIONS_OF_STREAM, whose
+from app.mcp.clients import session_key
+from app.services.listeners import MAX_SUBSCRIPTIONS_OF_STREAM
 from app.services.offerings import ReadRequest
 from core.base.errors import QuotaExceeded, Unavailable
 from core.base.redis_keys import key_in
@@ -31,9 +31,7 @@ class SessionSubscriptions:
         self._add = redis.register_script(_ADD)
 
     def key(self, request: Request) -> str | None:
-        """Another caller who sends the same session id gets another key."""
-        session, caller = session_of(request), request.scope["state"]["caller"]
-        return session and key_in(self._redis, f"mcp:{self._vault.digest(*whose(caller), session, 'subscriptions')}")
+        return session_key(self._redis, self._vault, request, "subscriptions")
 
     async def add(self, key: str, request: ReadRequest) -> None:
         # Sealed, because a URI may hold what masks keep out of records.

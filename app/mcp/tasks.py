@@ -50,7 +50,7 @@ class Tasks:
         if context.method == (_ONLY_2026 if is_2025(context) else _ONLY_2025):
             raise MCPError(code=types.METHOD_NOT_FOUND, message="Method not found", data=context.method)
         if not is_2025(context) and not takes_tasks(context):
-            needed = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
+            needed: Shape = {"requiredCapabilities": {"extensions": {TASKS: {}}}}
             raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, f"Declare the extension {TASKS}.", needed)
         caller = context.request.scope["state"]["caller"]
         try:

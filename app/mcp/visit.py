@@ -16,10 +16,11 @@ from agent_reach import Result, Status
 from app.mcp import elicitation
 from app.mcp.address import longest_wait_ms
 from app.mcp.builtin_tools import WAIT_MS
-from app.mcp.clients import Context, Sessions, abilities_of, is_2025
+from app.mcp.clients import Context, Sessions, abilities_of, is_2025, prove_again
 from app.mcp.stream import Stream
 from app.services.calls import Calls
 from app.services.read_access import owns
+from core.auth.authenticator import Authenticator
 from core.auth.identity import Caller
 from core.base.errors import AlreadyDecided, InvalidRequest, ReachError, TooLarge
 from core.calls.admission import Entry, Origin
@@ -75,6 +76,7 @@ class Visit:
         self,
         calls: Calls,
         sessions: Sessions,
+        authenticator: Authenticator,
         context: Context,
         origin: Origin,
         levels: tuple[str, ...],
@@ -82,6 +84,7 @@ class Visit:
     ) -> None:
         assert context.request
         self._calls, self._sessions, self._context, self._request = calls, sessions, context, context.request
+        self._authenticator = authenticator
         self._state = context.request.scope["state"]
         self._caller: Caller = self._state["caller"]
         self._token, self._levels = progress_token_from_params(context.params), levels
@@ -225,7 +228,9 @@ class Visit:
         return False
 
     async def _get(self, call_id: str, wait_ms: int) -> Result:
-        return await self._calls.get(self._caller, call_id, wait_ms, self.origin)
+        # A visit may last as long as its call, and so outlive its credential.
+        caller = await prove_again(self._authenticator, self._request)
+        return await self._calls.get(caller, call_id, wait_ms, self.origin)
 
     def _wait_ms(self) -> int:
         return max(0, round(min(self.origin.task_after_ms or WAIT_MS, (self._until - time.monotonic()) * 1000)))

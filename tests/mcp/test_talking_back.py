@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import threading
 from contextlib import asynccontextmanager
 
 import httpx2
@@ -224,6 +225,25 @@ def test_a_2025_task_is_the_call_and_its_result_asks_its_question(reach, shop):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(60, func_only=True)
+@pytest.mark.parametrize("capabilities", [{}, FORMS])
+def test_a_request_that_waits_on_a_task_ends_when_its_key_is_revoked(reach, shop, capabilities):
+    name = f"leaving-{len(capabilities)}"
+    key, headers = reach.key(name), session(reach, capabilities)
+
+    def ask(method, **params):
+        return rpc(reach, method, params, path=ALL, key=key, headers=headers)
+
+    task = {"taskId": ask("tools/call", name="order_2026", task={}).json()["result"]["task"]["taskId"]}
+    eventually(lambda: ask("tasks/get", **task).json()["result"]["status"] == "input_required")
+    revoking = threading.Timer(0.5, reach.request, ["DELETE", f"/v1/keys/{name}"], {"key": reach.admin_key})
+    revoking.start()
+    assert "The task has not ended" in ask("tasks/result", **task).text
+    revoking.join()
+    assert ask("tasks/result", **task).status_code == 401
+
+
+@pytest.mark.slow
 def test_a_2026_call_that_waits_is_a_task_that_takes_input(reach, shop):
     made = modern(reach, "tools/call", TASKS, name="write_slowly_2026")["result"]
     assert (made["resultType"], made["status"]) == ("task", "working")
@@ -266,3 +286,18 @@ def test_a_batch_is_answered_where_the_revision_has_them(reach, shop):
     assert post([note]).status_code == 202
     refused = [post([]), post([call] * 51), post([call], "2025-06-18"), post([call, call], **{"Idempotency-Key": "k"})]
     assert [it.status_code for it in refused] == [400] * 4 and shop.begun == {"read_steps": 1}
+
+
+def test_a_write_runs_once_if_it_stands_twice_in_a_batch_and_the_batch_breaks_off_and_is_resent(reach, shop):
+    params = {"name": "write_slowly_2026", "arguments": {"n": "batch"}, "_meta": {"progressToken": 1}}
+    batch = [{"jsonrpc": "2.0", "id": n, "method": "tools/call", "params": params} for n in (1, 2)]
+    headers = {**ACCEPT, "MCP-Protocol-Version": "2025-03-26", "Authorization": f"Bearer {reach.agent_key}"}
+    with reach.http.stream("POST", ALL, json=batch, headers=headers) as broken:
+        next(broken.iter_lines())
+    shop.release.set()
+    # Its own caller's look would deliver the answer.
+    reach.ended(newest(reach, "write_slowly_2026"), key=reach.admin_key)
+    del params["_meta"]
+    answers = reach.post(ALL, batch, headers=headers).json()
+    assert [it["result"]["isError"] for it in answers] == [False, False]
+    assert shop.begun == shop.done == {"write_slowly": 1}
