@@ -88,6 +88,7 @@ class Reply:
     asks: Asks | None = None
     # For an MCP tool: the order of its blocks, if that is not the usual one.
     layout: tuple[dict[str, Any], ...] = ()
+    http_status: int | None = None
 
 
 class Adapter:

@@ -67,12 +67,14 @@ class OutcomeBuilder:
                 "duration_ms": round((time.time() - note.started_at) * 1000, 1),
                 "outcome": outcome_of(heard),
                 "error_code": None if isinstance(heard, Reply) else heard.code,
+                "http_status": heard.http_status,
             }
         )
         if isinstance(heard, AdapterFault):
             error = self._shaper.shape_error(
                 error_of(heard), plan.shaping, arguments=plan.call.arguments, secrets=dispatch.variables.secrets
             )
+            note = note.model_copy(update={"message": error.message, "detail": error.detail})
             return Outcome(status=Status.FAILED, error=error, attempt=note)
         try:
             return await self._success(plan, dispatch, heard, note, tool)

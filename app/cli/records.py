@@ -17,8 +17,9 @@ class Form(StrEnum):
     csv = "csv"
 
 
-Since = Annotated[str | None, typer.Option(help="A time (UTC unless it says), or an age such as 15m, 2h or 7d.")]
+Since = Annotated[str | None, typer.Option(help="A time, or an age such as 15m, 2h or 7d.")]
 Until = Annotated[str | None, typer.Option(help="The same.")]
+Timezone = Annotated[str | None, typer.Option(help="Of times that name none, such as Asia/Shanghai. By default, UTC.")]
 Tenant = Annotated[str | None, typer.Option(help="For admins: only this tenant.")]
 CallerName = Annotated[str | None, typer.Option(help="Only this caller.")]
 Limit = Annotated[int, typer.Option(min=1, max=1000, help="The most rows to show.")]
@@ -54,11 +55,12 @@ def calls(
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
     as_json: AsJson = False,
+    timezone: Timezone = None,
 ) -> None:
     """Search the records of calls, newest first; show one; count them; or export them."""
     ids = {"id": any_id, "session_id": session, "request_id": request, "trace_id": trace, "user_id": user}
     facts = {"caller": caller, "tool": tool, "target": target, "status": status, "error_code": error, "tenant": tenant}
-    filters = _given(**ids, **facts, since=since, until=until)
+    filters = _given(**ids, **facts, since=since, until=until, timezone=timezone)
     if (call_id is not None and (filters or stats or export)) or (stats and export):
         raise InvalidRequest("Give an ID alone, or filters with at most one of --stats and --export.")
     if export:
@@ -87,9 +89,12 @@ def actions(
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
     as_json: AsJson = False,
+    timezone: Timezone = None,
 ) -> None:
     """Show what approvers and admins did, newest first."""
-    filters = _given(actor=actor, action=action, subject=subject, since=since, until=until, tenant=tenant)
+    filters = _given(
+        actor=actor, action=action, subject=subject, since=since, until=until, timezone=timezone, tenant=tenant
+    )
     if export:
         return _export(url, api_key, "/v1/actions/export", {**filters, "format": export.value})
     with client(url, api_key) as reach:
@@ -161,7 +166,7 @@ def _print_record(record: dict[str, Any]) -> None:
     for name, value in _given(**plain, **_payloads(record), trim=record["trim"]).items():
         _say(f"{name:17}{printable(value)}")
     tables = {
-        "attempts": ("number", "target", "outcome", "error_code", "duration_ms", "reason"),
+        "attempts": ("number", "target", "outcome", "http_status", "error_code", "duration_ms", "reason"),
         "approvals": ("role", "decision", "decided_by", "decided_at", "comment"),
         "actions": ("at", "actor", "action", "detail"),
         "steps": _CALL_COLUMNS,
@@ -170,6 +175,10 @@ def _print_record(record: dict[str, Any]) -> None:
         if record[name]:
             typer.echo(f"\n{name}")
             print_table(record[name], columns)
+        if name == "attempts":
+            for attempt in record[name]:
+                if said := _given(message=attempt.get("message"), detail=attempt.get("detail")):
+                    _say(f"{attempt['number']}: {' '.join(map(printable, said.values()))}")
 
 
 def _print_page(page: dict[str, Any], columns: tuple[str, ...], as_json: bool, *, empty: str) -> None:

@@ -8,6 +8,7 @@ from core.auth.identity import Caller
 from core.base.errors import Forbidden
 from core.catalog.catalog import Catalog
 from core.catalog.tools import Tool
+from core.messages.outcome import AttemptNote
 from core.messages.policy import Mask
 from core.policy.access import policies_for, subject_for
 from core.policy.masking import Masker
@@ -48,6 +49,19 @@ def reader_masks(catalog: Catalog, reader: Caller, row: CallRow) -> tuple[Mask, 
     names = dict.fromkeys([row.tool, *(step["tool"] for step in (row.outline or {}).get("steps", ()))])
     tools = (catalog.tools.get(name) or catalog.hidden.get(name) or Tool(name=name, acts=()) for name in names)
     return tuple(mask for tool in tools for mask in masks_for(catalog, reader, tool, row.arguments))
+
+
+def attempts_for(catalog: Catalog, reader: Caller, row: CallRow) -> list[AttemptNote]:
+    if not any(note.message for note in row.attempts) or not (masks := reader_masks(catalog, reader, row)):
+        return row.attempts
+    masker = Masker(masks)
+    # What one attempt echoed without a field's name may stand under one elsewhere in the call.
+    for known in (row.arguments, row.answer().data, *(note.detail for note in row.attempts)):
+        masker.learn(known)
+    return [
+        note.model_copy(update={name: masker.apply_to_error(getattr(note, name)) for name in ("detail", "message")})
+        for note in row.attempts
+    ]
 
 
 def result_for(catalog: Catalog, reader: Caller, row: CallRow) -> Result:

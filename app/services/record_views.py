@@ -4,15 +4,17 @@ import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo
 
 from agent_reach import Result, Status
-from app.services.read_access import reader_masks, result_for
+from app.services.read_access import attempts_for, reader_masks, result_for
 from core.auth.identity import Caller
 from core.base.model import Frozen
 from core.calls.requests import Label
 from core.catalog.catalog import Catalog
+from core.catalog.policies import Zone
 from core.policy.masking import mask
 from core.store.calls import REFUSED, CallRow
 from core.store.search import Scope, Search
@@ -21,6 +23,10 @@ from core.store.tables import calls
 _AGO = re.compile(r"(\d{1,5}) ?([smhd])", re.IGNORECASE)
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 STATUSES = (*(status.value for status in Status), REFUSED)
+
+
+def is_age(text: str) -> bool:
+    return _AGO.fullmatch(text.strip()) is not None
 
 
 def _from_age(value: Any) -> Any:
@@ -35,9 +41,12 @@ def _known_status(value: str) -> str:
     return value.lower()
 
 
-Moment = Annotated[
-    datetime, BeforeValidator(_from_age), AfterValidator(lambda time: time if time.tzinfo else time.replace(tzinfo=UTC))
-]
+def _in_zone(time: datetime, given: ValidationInfo) -> datetime:
+    zone = given.data.get("timezone", "UTC")
+    return time if time.tzinfo else time.replace(tzinfo=UTC if zone == "UTC" else ZoneInfo(zone))
+
+
+Moment = Annotated[datetime, BeforeValidator(_from_age), AfterValidator(_in_zone)]
 # Longer than a label: a step's id holds its chain's, and a caller's may come from a JWT.
 Name = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]+$")]
 
@@ -50,7 +59,9 @@ def scope_of(reader: Caller) -> Scope:
 
 
 class Filter(Frozen):
-    since: Moment | None = Field(default=None, description="A time (UTC unless it says), or an age such as `15m`.")
+    # First: the times are read by it.
+    timezone: Zone = Field(default="UTC", max_length=100, description="Of times that name none: `Asia/Shanghai`.")
+    since: Moment | None = Field(default=None, description="A time in ISO 8601, or an age such as `15m`.")
     until: Moment | None = Field(default=None, description="The same; this moment itself is left out.")
     tenant: Name | None = None
 
@@ -71,7 +82,8 @@ class CallFilter(Filter):
     error_code: Name | None = None
 
     def search(self, reader: Caller) -> Search:
-        equal = self.model_dump(include=CallFilter.model_fields.keys() - {"id", "since", "until"}, exclude_none=True)
+        columns = CallFilter.model_fields.keys() - {"id", "since", "until", "timezone"}
+        equal = self.model_dump(include=columns, exclude_none=True)
         if self.invocation_id:
             equal["id"] = equal.pop("invocation_id")
         return Search(scope_of(reader), equal, self.id, _seconds(self.since), _seconds(self.until))
@@ -124,6 +136,9 @@ class Attempt(BaseModel):
     duration_ms: float | None
     outcome: str
     error_code: str | None
+    http_status: int | None = Field(default=None, description="Of the target's reply, if one came over HTTP.")
+    message: str | None = Field(default=None, description="Why it failed.")
+    detail: Any = Field(default=None, description="What the target said with that failure, masked.")
 
 
 class CallDetail(CallSummary):
@@ -174,7 +189,7 @@ def detail_of(catalog: Catalog, reader: Caller, row: CallRow) -> CallDetail:
             "arguments": mask(row.arguments, reader_masks(catalog, reader, row)),
             "result": result_for(catalog, reader, row),
             "payload_removed": getattr(row.result, "data_removed", False),
-            "attempts": [dict(note) for note in row.attempts],
+            "attempts": [dict(note) for note in attempts_for(catalog, reader, row)],
             "timings": timings,
         }
     )

@@ -79,6 +79,7 @@ class Spans:
                 "agent_reach.reason": note.reason,
                 "agent_reach.outcome": note.outcome,
                 "error.type": note.error_code,
+                "http.response.status_code": note.http_status,
             }
             until = end if note.duration_ms is None else note.started_at + note.duration_ms / 1000
             name = f"attempt {note.target}"

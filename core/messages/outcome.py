@@ -17,6 +17,10 @@ class AttemptNote(Message):
     # `sending` stays behind when the worker died before it knew more.
     outcome: Literal["sending", "working", "asked", "succeeded", "never_sent", "refused", "unknown"] = "sending"
     error_code: str | None = None
+    http_status: int | None = None
+    # Of its error, masked.
+    message: str | None = None
+    detail: Any = None
     # The target's own id for work that goes on.
     task: str | None = None
     refused_polls: int = 0

@@ -142,6 +142,15 @@ def thin(connection: Connection, ids: Collection[str], emptied: dict[str, Result
     if emptied:
         values = [{"call_id": call_id, "result": result, "arguments": None} for call_id, result in emptied.items()]
         connection.execute(calls.update().where(calls.c.id == bindparam("call_id")), values)
+        _forget_replies(connection, emptied)
+
+
+def _forget_replies(connection: Connection, ids: Collection[str]) -> None:
+    """What a target said to the attempts that failed is payload too."""
+    for row in connection.execute(select(calls.c.id, calls.c.attempts).where(calls.c.id.in_(list(ids)))).all():
+        if any(note.get("message") for note in row.attempts):
+            bare = [{**note, "message": None, "detail": None} for note in row.attempts]
+            connection.execute(calls.update().where(calls.c.id == row.id).values(attempts=bare))
 
 
 def thinned_to(connection: Connection) -> Place:

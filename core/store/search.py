@@ -1,7 +1,10 @@
-"""Finding calls and actions. Ids sort by time, so every index that ends in `id` also gives the order."""
+"""Finding calls and actions. Ids sort by time, so every index that ends in `id` also gives the order.
+
+A step's id begins with its chain's, so it tells when the chain began, which may be days before the step.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sqlalchemy import Column, ColumnElement, Connection, Index, RowMapping, Select, Table, select, text, union_all
@@ -15,6 +18,8 @@ Index("calls_by_tenant", calls.c.tenant, calls.c.id, sqlite_where=_BY_TENANT, po
 Index("actions_by_subject", actions.c.subject, actions.c.id)
 for _name, _column in (("calls_by_user", calls.c.user_id), ("calls_by_error", calls.c.error_code)):
     Index(_name, _column, calls.c.id, sqlite_where=_column.is_not(None), postgresql_where=_column.is_not(None))
+_IS_STEP = calls.c.parent_id.is_not(None)
+Index("steps_by_time", calls.c.accepted_at, calls.c.id, sqlite_where=_IS_STEP, postgresql_where=_IS_STEP)
 
 # The indexes, narrowest first, by the columns that they need.
 _INDEXED = (
@@ -55,14 +60,28 @@ class Search:
     any_id: str | None = None
     since: float | None = None
     until: float | None = None
+    # In place of the rest, the steps whose chains began before `since`.
+    late_steps: bool = False
+
+    @property
+    def names_an_id(self) -> bool:
+        return self.any_id is not None or not self.equal.keys().isdisjoint(_ANY_ID)
+
+
+def parts_of(table: Table, search: Search) -> list[Search]:
+    """Searches that together find each match once, those with the higher ids first. Each has an index."""
+    if table is not calls or search.since is None or search.names_an_id:
+        return [search]
+    return [search, replace(search, late_steps=True)]
 
 
 def conditions(connection: Connection, table: Table, search: Search) -> list[Any]:
+    """For one of a search's `parts_of`."""
     scope = {"tenant": search.scope.tenant, "actor" if table is actions else "caller": search.scope.caller}
     if table is not actions:
         scope["user_id"] = search.scope.user_id
     wanted = [(name, value) for name, value in (*scope.items(), *search.equal.items()) if value is not None]
-    leading = () if search.any_id else _narrowest(wanted)
+    leading = () if search.any_id or search.late_steps else _narrowest(wanted)
 
     def column(name: str) -> ColumnElement[Any]:
         # SQLite, with no statistics, would take the index that matches most columns: a caller's million calls rather
@@ -81,11 +100,25 @@ def conditions(connection: Connection, table: Table, search: Search) -> list[Any
         other = table.alias()
         holders = (select(other.c.id).where(other.c[name] == search.any_id) for name in _ANY_ID)
         found.append(table.c.id.in_(union_all(*holders)))
-    moment = table.c.accepted_at if table is calls else table.c.at
-    if search.since is not None:
-        found += [table.c.id >= first_id_at(search.since - _ID_LEAD_S), moment >= search.since - _ROUNDING_S]
+    return found + _in_time(table, search)
+
+
+def _in_time(table: Table, search: Search) -> list[Any]:
+    def within(moment: ColumnElement[float]) -> list[Any]:
+        since = [] if search.since is None else [moment >= search.since - _ROUNDING_S]
+        return since if search.until is None else [*since, moment < search.until - _ROUNDING_S]
+
+    first_id = first_id_at((search.since or 0) - _ID_LEAD_S)
+    if search.late_steps:
+        steps = table.alias()
+        # An expression, so that no database reads every older id instead.
+        late = steps.c.parent_id.is_not(None), steps.c.id.concat("") < first_id
+        return [table.c.id.in_(select(steps.c.id).where(*late, *within(steps.c.accepted_at)))]
+    found = within(table.c.accepted_at if table is calls else table.c.at)
+    if search.since is not None and not search.names_an_id:
+        found.append(table.c.id >= first_id)
     if search.until is not None:
-        found += [table.c.id < first_id_at(search.until + _ID_LEAD_S), moment < search.until - _ROUNDING_S]
+        found.append(table.c.id < first_id_at(search.until + _ID_LEAD_S))
     return found
 
 
@@ -119,5 +152,9 @@ def find(
     past: str | None = None,
     oldest_first: bool = False,
 ) -> list[RowMapping]:
-    found = query(connection, table, search, *columns, past=past, oldest_first=oldest_first)
-    return list(connection.execute(found.limit(limit)).mappings())
+    rows: list[RowMapping] = []
+    for part in parts_of(table, search)[:: -1 if oldest_first else 1]:
+        if len(rows) < limit:
+            found = query(connection, table, part, *columns, past=past, oldest_first=oldest_first)
+            rows += connection.execute(found.limit(limit - len(rows))).mappings()
+    return rows

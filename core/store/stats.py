@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, case, func, select
+from sqlalchemy import Connection, case, func, select, union_all
 
 from agent_reach import Status
 from agent_reach.results import OPEN_STATUSES
 from core.base.errors import UnknownTool
-from core.store.search import Search, conditions
+from core.store.search import Search, conditions, parts_of
 from core.store.tables import calls
 
 # Stands for every name that was asked for and is no tool.
@@ -28,7 +28,7 @@ def count_calls(connection: Connection, search: Search) -> list[Count]:
     rounded = case((ms < 100, ms), *((ms < step * 100, (ms + step // 2) // step * step) for step in steps), else_=ms)
     tool = case((calls.c.error_code == UnknownTool.code, UNKNOWN_TOOL), else_=calls.c.tool)
     each = select(tool.label("tool"), calls.c.status, rounded.label("ms"))
-    rows = each.where(*conditions(connection, calls, search)).subquery()
+    rows = union_all(*(each.where(*conditions(connection, calls, part)) for part in parts_of(calls, search))).subquery()
     return [Count._make(found) for found in connection.execute(select(*rows.c, func.count()).group_by(*rows.c))]
 
 

@@ -21,13 +21,14 @@ class AdapterFault(Exception):
 
     `next` is the move that can work, where the kind of fault does not tell it. It never makes the gateway send again,
     and a write of unknown outcome always gets `ask_human`. `credential_refused` says that the target did not accept the
-    gateway's own login; people are told when that keeps happening.
+    gateway's own login; people are told when that keeps happening. `http_status` is shown in the attempt's record.
     """
 
     code = "upstream_error"
     transient = True
     next: Next | None = None
     credential_refused = False
+    http_status: int | None = None
 
     def __init__(
         self,
@@ -39,6 +40,7 @@ class AdapterFault(Exception):
         retry_after_ms: int | None = None,
         next: Next | None = None,
         credential_refused: bool = False,
+        http_status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
@@ -52,6 +54,8 @@ class AdapterFault(Exception):
             self.next = next
         if credential_refused:
             self.credential_refused = True
+        if http_status is not None:
+            self.http_status = http_status
 
     def recast(self, kind: type[F], message: str, *, code: str | None = None, detail: Any = None) -> F:
         """A fault of another kind that has this one as its cause, and so keeps its advice."""
@@ -64,6 +68,7 @@ class AdapterFault(Exception):
             # Other arguments cannot mend what failed before they were sent, or what may have taken effect.
             next=None if self.next == Next.FIX_ARGUMENTS else self.next,
             credential_refused=self.credential_refused,
+            http_status=self.http_status,
         )
 
 

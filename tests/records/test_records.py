@@ -77,6 +77,22 @@ def test_the_record_of_a_call_tells_its_attempts_trim_and_timings_and_nothing_se
     assert gateway.get(path, key=shop.other).status_code == gateway.get(path).status_code == 404
 
 
+def test_each_attempt_has_its_http_status_and_what_the_target_said_under_the_readers_masks(gateway, shop, target):
+    busy = Answer({"why": "locked", "phone": PHONE, "note": "a gift"}, status=503)
+    target.on("/orders", busy, Answer(f"No line to {PHONE}".encode(), status=502), {"state": "paid"})
+    call = gateway.call("order_get", {"order_id": "A7", "phone": PHONE}, key=shop.finance)
+    own, audited = (
+        gateway.get(f"/v1/calls/{call['invocation_id']}/record", key=it) for it in (shop.finance, shop.auditor)
+    )
+    assert [(it["http_status"], it["detail"]) for it in own.json()["attempts"]] == [
+        (503, {"why": "locked", "phone": "139****5678", "note": "a gift"}),
+        (502, "No line to 139****5678"),
+        (200, None),
+    ]
+    assert "HTTP 503" in own.json()["attempts"][0]["message"]
+    assert "locked" in audited.text and "a gift" not in audited.text and PHONE not in own.text + audited.text
+
+
 def test_a_refusal_can_be_found_at_once(gateway, shop):
     assert gateway.send("order_get", {"id": 7}, key=shop.agent).status_code == 422
     (found,) = gateway.client(shop.agent).search_calls(status="refused", since="1m").items
@@ -85,7 +101,9 @@ def test_a_refusal_can_be_found_at_once(gateway, shop):
     assert gateway.get("/v1/calls", key=shop.other).json() == {"items": [], "next_cursor": None}
 
 
-@pytest.mark.parametrize("query", [{"sesion_id": "s"}, {"status": "ok"}, {"since": "yesterday"}, {"limit": 0}])
+@pytest.mark.parametrize(
+    "query", [{"sesion_id": "s"}, {"status": "ok"}, {"since": "yesterday"}, {"limit": 0}, {"timezone": "Asia"}]
+)
 def test_a_mistaken_filter_is_refused_by_name(reach, query):
     response = reach.get("/v1/calls", **query)
     assert response.status_code == 422

@@ -51,6 +51,14 @@ async def test_a_result_its_pages_and_its_key_last_their_time_and_then_only_the_
     assert await column(store, tables.overflows.c.text) == set()
 
 
+async def test_what_a_target_said_to_a_failed_attempt_goes_with_the_calls_data(store):
+    said = {"http_status": 503, "message": "Ann is locked.", "detail": {"name": "Ann"}}
+    await put(store, row := keyed(attempts=[{"number": 1, "target": "t", "reason": "", "started_at": NOW, **said}]))
+    await sweep(store, 7.1)
+    (left,) = (await get(store, row)).attempts
+    assert (left.http_status, left.message, left.detail) == (503, None, None)
+
+
 async def test_every_failure_and_the_same_share_of_successes_keep_their_payloads(store):
     failures = [keyed(status) for status in ("failed", "refused", "rejected", "expired", "cancelled")]
     successes = [keyed(id=f"{number:032x}") for number in range(600)]

@@ -111,3 +111,23 @@ async def test_stats_count_errors_and_percentiles_over_time_and_by_tool(store):
     for window in ({"since": NOON, "until": NOON}, {"since": "0001-01-01"}, {"until": "0001-01-01"}):
         with pytest.raises(InvalidRequest, match="since"):
             await Stats(store).overview(ADMIN, CallFilter(**window))
+
+
+async def test_a_time_that_names_no_zone_is_read_in_the_one_that_is_given(store):
+    await put(store, row := call_at(NOON), call_at(NOON + 3600))
+    assert await found(store, since="2026-03-01 20:00", until="2026-03-01 20:01", timezone="Asia/Shanghai") == [row.id]
+    assert await found(store, until="2026-03-01T12:01Z", timezone="Asia/Shanghai") == [row.id]
+
+
+@pytest.mark.parametrize("store", ["sqlite"], indirect=True)
+async def test_sqlite_finds_the_steps_of_older_chains_without_reading_older_calls(store):
+    def plan(connection, reader, filters):
+        _, late = search.parts_of(calls, CallFilter(since="1d", **filters).search(reader))
+        sql = search.query(connection, calls, late, past="f").compile(
+            connection, compile_kwargs={"literal_binds": True}
+        )
+        return [row[-1] for row in connection.execute(text(f"EXPLAIN QUERY PLAN {sql}")) if "calls" in row[-1]]
+
+    for asked in ((ADMIN, {}), (AUDITOR, {"tool": "t"}), (AGENT, {"status": "failed", "until": "1m"})):
+        by_id, by_time = await store.read(lambda connection, asked=asked: plan(connection, *asked))
+        assert "(id=?)" in by_id and "steps_by_time (accepted_at>?" in by_time, (by_id, by_time)

@@ -71,7 +71,7 @@ class _Wire(httpx.AsyncBaseTransport):
             raise _WantsAUser
         if answer.status == 401 and target.oauth2 and not self._login:
             credentials.forget_token(own)
-            raise TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True)
+            raise TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True, http_status=401)
         if answer.status >= 300:
             raise fault_of(answer, message)
         return httpx.Response(answer.status, json=answer.reply().data)

@@ -81,7 +81,9 @@ class HttpAdapter(Adapter):
             answer = await self._follow(dispatch, request, answer)
         if answer.status == 401 and target.oauth2 and not login:
             self._credentials.forget_token(own)
-            raise Refused(_answered(answer), detail=answer.detail(), transient=True, credential_refused=True)
+            raise Refused(
+                _answered(answer), detail=answer.detail(), transient=True, credential_refused=True, http_status=401
+            )
         return _outcome(answer, is_read=dispatch.idempotency == "query_safe")
 
     async def probe(self, target: Target, variables: Variables) -> None:
@@ -150,10 +152,12 @@ class HttpAdapter(Adapter):
             answer = await self._exchange(dispatch, request, dispatch.connect_timeout_s)
             if answer.status == 401 and dispatch.login and request.headers is _ALWAYS:
                 # It never saw the user's credential, so it has not refused it.
-                raise Refused("The target redirected the call to a host that answered HTTP 401.", next=Next.ASK_HUMAN)
+                message = "The target redirected the call to a host that answered HTTP 401."
+                raise Refused(message, next=Next.ASK_HUMAN, http_status=401)
             if answer.status not in _REDIRECTS:
                 return answer
-        raise Refused(f"The target redirected the call more than {MAX_REDIRECTS} times.", next=Next.ASK_HUMAN)
+        message = f"The target redirected the call more than {MAX_REDIRECTS} times."
+        raise Refused(message, next=Next.ASK_HUMAN, http_status=answer.status)
 
     async def _next_request(self, dispatch: Dispatch, request: Request, answer: Answer) -> Request:
         allowed = HttpOptions.model_validate(dispatch.target.options).follow_redirects
@@ -162,7 +166,8 @@ class HttpAdapter(Adapter):
             here = f"{origin.scheme}://{origin.authority}{request.address.target}"
             address = parse_address(urljoin(here, answer.headers["location"]))
         except (KeyError, ValueError, NeverSent):
-            raise Refused(f"{_answered(answer)} It named no usable place to go.", next=Next.ASK_HUMAN) from None
+            message = f"{_answered(answer)} It named no usable place to go."
+            raise Refused(message, next=Next.ASK_HUMAN, http_status=answer.status) from None
         method, headers, content = request.method, request.headers, request.content
         if method != "HEAD" and (answer.status == 303 or (answer.status in (301, 302) and method == "POST")):
             method, content = "GET", None
@@ -175,7 +180,7 @@ class HttpAdapter(Adapter):
             return Request(method, address, headers, content, tls)
         if allowed != "any_host" or content is not None:
             message = f"{_answered(answer)} The redirect leads where this target's `follow_redirects` does not go."
-            raise Refused(message, next=Next.ASK_HUMAN)
+            raise Refused(message, next=Next.ASK_HUMAN, http_status=answer.status)
         # Any header may be a credential, so another host gets none of them, and no client certificate.
         secure = address.origin.scheme == "https"
         return Request(
@@ -186,7 +191,7 @@ class HttpAdapter(Adapter):
         """A write is never sent again. Only 303 says that it was done; its result is then fetched, if it can be."""
         if answer.status != 303:
             message = f"{_answered(answer)} A write is not redirected, and it may have taken effect."
-            raise OutcomeUnknown(message, transient=False)
+            raise OutcomeUnknown(message, transient=False, http_status=answer.status)
         made = {name: value for name, value in answer.headers.items() if name == "location"}
         # Where GET itself is the write, following the redirect could repeat it.
         if request.method not in ("GET", "HEAD"):
@@ -195,13 +200,13 @@ class HttpAdapter(Adapter):
                     reply = _outcome(await self._follow(dispatch, request, answer), is_read=True)
                     return replace(reply, headers=reply.headers | made)
         warning = "The target accepted the call (HTTP 303), but its result could not be fetched."
-        return Reply(None, warnings=(warning,), headers=made)
+        return Reply(None, warnings=(warning,), headers=made, http_status=answer.status)
 
 
 def _outcome(answer: Answer, *, is_read: bool) -> Reply:
     status = answer.status
     if 200 <= status < 300 or (status == 304 and is_read):
-        return replace(answer.reply(), headers=answer.headers)
+        return replace(answer.reply(), headers=answer.headers, http_status=status)
     if 400 <= status < 500 or (is_read and status < 400):
         raise advised(Refused, answer, _answered(answer))
     raise advised(OutcomeUnknown, answer, _answered(answer))

@@ -29,6 +29,7 @@ def advised(kind: type[AdapterFault], answer: Answer, message: str) -> AdapterFa
         retry_after_ms=wait_ms if move == Next.WAIT else None,
         next=move,
         credential_refused=status == 401,
+        http_status=status,
     )
 
 

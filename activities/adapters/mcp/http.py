@@ -213,17 +213,17 @@ class HttpLink(Link):
             self.broken |= bool(lost)
             if lost and status == 404:
                 return NeverSent("The server has forgotten its session with the gateway.")
-            return Refused(message, detail=answer.detail(), transient=True)
+            return Refused(message, detail=answer.detail(), transient=True, http_status=status)
         return self._refusal(answer, outgoing)
 
     def _refusal(self, answer: Answer, outgoing: Request) -> AdapterFault:
         status, message = answer.status, f"The target answered HTTP {answer.status}."
         if status == 401 and self._target.oauth2 and not self.login:
             self._credentials.forget_token(dict(outgoing.headers))
-            return TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True)
+            return TurnedAway(message, detail=answer.detail(), transient=True, credential_refused=True, http_status=401)
         if status in (307, 308):
             message += " Redirects are not followed: its `url` must be the final one."
-            return TurnedAway(message, next=Next.ASK_HUMAN)
+            return TurnedAway(message, next=Next.ASK_HUMAN, http_status=status)
         return fault_of(answer, message)
 
     async def _session_answers(self, status: int) -> bool | None:
