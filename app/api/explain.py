@@ -1,7 +1,8 @@
 from fastapi import APIRouter
 
-from app.api.dependencies import CurrentCaller, CurrentOrigin, TheExplainer
+from app.api.dependencies import CurrentCaller, CurrentOrigin, TheExplainer, TheTools
 from app.services.explain import ExplainRequest, Explanation
+from app.services.explain_discovery import DiscoveryExplainer, DiscoveryExplanation, DiscoveryQuestion
 
 router = APIRouter(prefix="/v1/explain", tags=["explain"])
 
@@ -13,3 +14,11 @@ async def explain(
     """What would become of a call. Nothing is sent, charged or recorded."""
     asked = body.model_copy(update={"headers": {**origin.headers, **body.headers}})
     return await explainer.explain(caller, asked)
+
+
+@router.post("/discovery")
+async def explain_discovery(
+    body: DiscoveryQuestion, caller: CurrentCaller, explainer: TheExplainer, tools: TheTools
+) -> DiscoveryExplanation:
+    """What a caller would be offered for a task, and why other tools are left out. Nothing is recorded or learnt."""
+    return await DiscoveryExplainer(tools, explainer).explain(caller, body)

@@ -32,6 +32,12 @@ async def rollback(
     return _answered(await registry.rollback(caller, body or RollbackRequest()), response)
 
 
+@router.get("/rollback")
+async def rollback_diff(caller: UnboundCaller, registry: TheRegistry, version: Name = None, team: Name = None) -> Diff:
+    """What rolling back would change from the latest version, and for whom."""
+    return await registry.rollback_diff(caller, version, team)
+
+
 @router.get("/versions")
 async def history(
     caller: UnboundCaller, registry: TheRegistry, tool: Name = None, cursor: Cursor = None, limit: Limit = 50

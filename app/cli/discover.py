@@ -38,6 +38,9 @@ def discover(
     api_key: ApiKey = None,
     as_json: AsJson = False,
     show_arguments: Annotated[bool, typer.Option("--show-arguments", help="List what each tool takes.")] = False,
+    on_behalf_of: Annotated[str | None, typer.Option("--as", help="For admins: ask for the key of this name.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="That key's tenant, if it is not yours.")] = None,
+    expect: Annotated[str | None, typer.Option(metavar="TOOL", help="Say why this tool is left out.")] = None,
 ) -> None:
     """Find the tools that fit a task."""
     body = {
@@ -46,9 +49,18 @@ def discover(
         "max_tokens": max_tokens,
         "user": json_option(user, "--user"),
     }
-    answer = client(url, api_key).request("POST", "/v1/discover", json=body)
+    why = {name: it for name, it in (("on_behalf_of", on_behalf_of), ("tenant_id", tenant), ("tool", expect)) if it}
+    answer = client(url, api_key).request("POST", "/v1/explain/discovery" if why else "/v1/discover", json=body | why)
     if as_json:
         return print_json(answer)
+    _print_offer(answer, show_arguments)
+    if left_out := answer.get("left_out"):
+        typer.echo("\nLeft out:")
+        print_table(left_out, ["name", "reason"])
+    return None
+
+
+def _print_offer(answer: dict[str, Any], show_arguments: bool) -> None:
     for warning in answer["warnings"]:
         typer.echo(f"warning: {printable(warning)}", err=True)
     if not answer["tools"]:

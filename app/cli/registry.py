@@ -98,8 +98,13 @@ def rollback(
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
     as_json: AsJson = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would change.")] = False,
 ) -> None:
     """Publish an earlier version again."""
+    if dry_run:
+        found = client(url, api_key).request("GET", "/v1/registry/rollback", params=_given(version=version, team=team))
+        (print_json if as_json else print_diff)(found)
+        return
     body = {"version": version, "message": message, "base": base, "team": team, "allow_unhealthy": allow_unhealthy}
     outcome = _post(url, api_key, "rollback", body)
     (print_json if as_json else _print_outcome)(outcome)

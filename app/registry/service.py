@@ -85,14 +85,15 @@ class Registry:
         self._refuse_while_watching()
         if asked.base is not None:
             await self._require_base(asked.base, old, team)
-        version = (await self.versions.find(asked.version)).version if asked.version else await self._previous(team)
-        if team:
-            new, _ = await self._build(old, team, part_of(await self.versions.bundle(version), team), stored=True)
-        else:
-            new = await self.versions.load(version)
+        new = await self._rolled_back(old, team, asked.version)
         diff = await self.versions.diff(old, new, caller)
         options = asked.model_dump(include={"message", "allow_unhealthy"})
         return await self._change(caller, old, new, diff, _request("rollback", diff, team, options))
+
+    async def rollback_diff(self, caller: Caller, version: str | None = None, team_name: str | None = None) -> Diff:
+        """What `rollback` would change. Given its `base`, a rollback changes just this, or is refused."""
+        old, team = await self._standing(caller, team_name)
+        return await self.versions.diff(old, await self._rolled_back(old, team, version), caller)
 
     async def history(
         self, caller: Caller, *, tool: str | None = None, cursor: str | None = None, limit: int = 50
@@ -170,6 +171,12 @@ class Registry:
             ):
                 return
         raise StaleBase.of(name, await self.versions.head())
+
+    async def _rolled_back(self, old: Version, team: Team | None, name: str | None) -> Version:
+        version = (await self.versions.find(name)).version if name else await self._previous(team)
+        if team is None:
+            return await self.versions.load(version)
+        return (await self._build(old, team, part_of(await self.versions.bundle(version), team), stored=True))[0]
 
     async def _previous(self, team: Team | None) -> str:
         own = [publications.c.team == team.name] if team else []

@@ -112,7 +112,7 @@ class Explainer:
     as_user: AsUser | None = None
 
     async def explain(self, asker: Caller, request: ExplainRequest) -> Explanation:
-        catalog, caller = self.live.current, await self._caller(asker, request)
+        catalog, caller = self.live.current, await self.caller_for(asker, request.on_behalf_of, request.tenant_id)
         call = Call(
             invocation_id="",
             trace_id="",
@@ -151,8 +151,8 @@ class Explainer:
         call = call.model_copy(update={"subject": subject, "arguments": preset | call.arguments})
         return await self._about(tool, _Question(catalog, call, has_arguments, asker.is_admin), found, refusal)
 
-    async def _caller(self, asker: Caller, request: ExplainRequest) -> Caller:
-        name, tenant = request.on_behalf_of or asker.id, request.tenant_id or asker.tenant
+    async def caller_for(self, asker: Caller, name: str | None, tenant: str | None) -> Caller:
+        name, tenant = name or asker.id, tenant or asker.tenant
         if (name, tenant) == (asker.id, asker.tenant):
             return asker
         if not asker.is_admin:
@@ -244,7 +244,7 @@ class Explainer:
         return [
             Candidate(
                 name=leg.target.name,
-                state=_state(leg.target, down, broken),
+                state=state_of_target(leg.target, down, broken),
                 why="; ".join(filter(None, (matched, why))),
             )
             for leg, why in self.targets.router.order(route, asked.call, avoid=down, peek=True)
@@ -257,7 +257,9 @@ def _refused(found: Explanation, refusal: ReachError | None) -> Explanation:
     return found.model_copy(update={"allowed": False, "reason": refusal.message, "refusal": refusal.info()})
 
 
-def _state(target: Target, down: set[str], broken: set[str]) -> Literal["ready", "down", "breaker_open", "disabled"]:
+def state_of_target(
+    target: Target, down: set[str], broken: set[str]
+) -> Literal["ready", "down", "breaker_open", "disabled"]:
     try:
         for template in (target.url, *target.headers.values()):
             Variables().text(template)

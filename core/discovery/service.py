@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from redis.asyncio import Redis
 
-from core.auth.identity import Subject, recorded_user
+from core.auth.identity import Caller, Subject, recorded_user
 from core.base.background import repeat
 from core.base.ids import new_id
 from core.base.settings import Settings
@@ -61,9 +61,15 @@ class Discovery:
         await self._indexer.index(catalog)
 
     async def discover(
-        self, catalog: Catalog, subject: Subject, allowed: frozenset[str], request: DiscoverRequest
+        self,
+        catalog: Catalog,
+        subject: Subject,
+        allowed: frozenset[str],
+        request: DiscoverRequest,
+        payer: Caller | None = None,
     ) -> Discovered:
-        await self._limit.charge(subject.caller, catalog.routing.rate_per_minute)
+        """`payer` asks in the subject's place, and it counts against their own rate limit."""
+        await self._limit.charge(payer or subject.caller, catalog.routing.rate_per_minute)
         withheld = self.standings.withheld(catalog)
         if allowed <= withheld:
             answer = Discovered(tools=(), reason=_none_to_search(catalog, allowed), catalog_version=catalog.version)

@@ -30,6 +30,7 @@ FOR_A_ROLE = {
     "GET /v1/registry/versions/{version}",
     "POST /v1/registry/apply",
     "POST /v1/registry/diff",
+    "GET /v1/registry/rollback",
     "POST /v1/registry/rollback",
     "GET /v1/standings",
     "POST /v1/standings",
@@ -82,6 +83,7 @@ SCOPED = {
     "PUT /v1/connections/{target}": {"secret": "made-up"},
     "POST /v1/discover": {"task": "the ledger"},
     "POST /v1/discover/batch": {"requests": [{"task": "the ledger"}]},
+    "POST /v1/explain/discovery": {"task": "the ledger"},
     "POST /v1/files": None,
     "POST /v1/explain": {"tool": "ledger"},
 }

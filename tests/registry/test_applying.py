@@ -270,6 +270,8 @@ def test_the_commands_export_diff_apply_and_roll_back(gateway, backend, tmp_path
         True,
     )
     assert "Published version" in run("apply", tmp_path, "-m", "Needs an id")[1]
+    served, (code, said) = gateway.catalog()["version"], run("rollback", "--dry-run")
+    assert (code, "订单" in said, gateway.catalog()["version"]) == (0, True, served)
     assert f"Published version {first}" in run("rollback")[1]
     code, said = run("apply", tmp_path)
     assert (code, f"admin has published {first}" in said) == (1, True)
