@@ -42,6 +42,7 @@ MOVED = {
     "activities.adapters.sql_transaction": "activities.adapters.sql.transaction",
     "activities.adapters.threads": "activities.adapters.common.threads",
     "activities.attempt": "activities.calls.attempt",
+    "activities.attempt:LATE_REPLY_S": "activities.calls.sending:LATE_REPLY_S",
     "activities.breaker": "activities.targets.breaker",
     "activities.chain_data": "activities.chains.data",
     "activities.chain_steps": "activities.chains.steps",

@@ -3,23 +3,22 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
-import structlog
 from temporalio import activity
 
-from activities.adapters.base import Adapter, Dispatch, Reply
+from activities.adapters.base import Dispatch, Reply
 from activities.adapters.pool import Adapters
-from activities.calls.dispatch import Dispatcher, hear
+from activities.calls.dispatch import Dispatcher
 from activities.calls.logins import Logins, NoLogin, refuses_login, refuses_user
+from activities.calls.sending import Sending, keep_trying, working
 from activities.calls.talk import Interrupted, Talk
 from activities.calls.waits import Hold, Waits
-from activities.results.outcomes import OutcomeBuilder, error_of, outcome_of
+from activities.results.outcomes import OutcomeBuilder, error_of, for_history, outcome_of
 from activities.targets.blame import Stalls, is_our_fault
 from activities.targets.selection import Choice, NoTarget, RetriesSpent, Targets
-from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, OutcomeUnknown, Status
+from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Status
 from core.auth.switches import Switches
 from core.base.background import Background
 from core.base.errors import SwitchedOff
@@ -31,14 +30,6 @@ from core.messages.outcome import AttemptNote, Outcome, out_of_budget
 from core.messages.plan import Plan
 from core.store.database import Store, StoreDown
 
-log = structlog.get_logger()
-
-# How long after its timeout the reply to a write still settles its outcome.
-LATE_REPLY_S = 60
-# How long such a reply is kept for a store that is down.
-_KEEP_LATE_REPLY_S = 3600
-# Temporal stalls on a payload over 2 MiB.
-_MAX_KEPT_BYTES = 1024 * 1024
 # Of the time that a workflow gives a write's attempt beyond its timeout, this much may go to a user's provider.
 _SPARE_S = 2
 _SENT_BEFORE = Outcome.failure("worker_lost", "The worker stopped while it was sending the call.", Next.ASK_HUMAN)
@@ -80,7 +71,7 @@ class Attempts:
         try:
             report = await self._report(request, hold)
             if hold.detached:
-                await _keep_trying(request.plan.id, lambda: self.waits.hand_over(request.plan.id, hold, report))
+                await keep_trying(request.plan.id, lambda: self.waits.hand_over(request.plan.id, hold, report))
             else:
                 hold.told.set_result(report)
         except Exception as error:
@@ -99,7 +90,7 @@ class Attempts:
             outcome = Outcome(status=Status.FAILED, error=refusal.info())
             return AttemptReport(outcome=outcome, may_retry=isinstance(refusal, StoreDown))
         except NoTarget as fault:
-            return AttemptReport(outcome=Outcome(status=Status.FAILED, error=error_of(fault)), target_failed=True)
+            return _no_target(fault)
         except NoLogin as lack:
             outcome = Outcome(status=Status.FAILED, error=lack.error)
             return AttemptReport(outcome=outcome, may_retry=lack.passing, target_failed=lack.passing)
@@ -134,14 +125,18 @@ class Attempts:
             return AttemptReport(outcome=out_of_budget(plan.budget_ms), target_failed=True)
         # Before a target is taken: one user's slow provider must not hold the target's places, or its breaker's probe.
         logins = await self._logins(plan, request, pinned) if plan.call.connections else None
-        choice = await self.targets.take(
-            plan,
-            _seconds_left(plan, request),
-            tried={note.target for note in earlier},
-            pinned=pinned,
-            among=logins,
-            for_user=bool(earlier) and (earlier[-1].refused_user or earlier[-1].outcome == "asked"),
-        )
+        try:
+            choice = await self.targets.take(
+                plan,
+                _seconds_left(plan, request),
+                tried={note.target for note in earlier},
+                pinned=pinned,
+                among=logins,
+                for_user=resumes or (bool(earlier) and earlier[-1].refused_user),
+            )
+        except NoTarget as fault:
+            # Giving up on an answer would leave a write in doubt, so it waits for a target that is only busy.
+            return _no_target(fault, may_retry=resumes)
         note = AttemptNote(
             number=request.number,
             target=choice.leg.target.name,
@@ -180,19 +175,21 @@ class Attempts:
             adapter = self.adapters.python if plan.route.python else await self.adapters.of(target.type)
         except NeverSent as missing:
             raise NoTarget(missing.message) from None
-        sent = await self.logins.before_sending(plan, target, login, note.number) if login else ()
+        hidden = await self.logins.before_sending(plan, target, login, note.number) if login else ()
         answers = None
         if note.resumes:
             if (answers := await self.waits.take_answers(plan, note)) is None:
                 return _WAITS
+            hidden += answers.hidden
         elif not plan.tool.is_read and not await self._claim(plan, note):
             return AttemptReport(outcome=_SENT_BEFORE)
 
         dispatch = self.dispatcher.dispatch(plan, choice.leg, _seconds_left(plan, request), login)
-        dispatch.variables.secrets.update(sent)
+        dispatch.variables.secrets.update(hidden)
         talk = Talk(self.waits, plan, dispatch.variables.secrets, hold)
         dispatch = replace(dispatch, channel=talk, answers=answers)
-        heard = await self._send(talk, adapter, dispatch, note, request.deadline)
+        sending = Sending(self.states, self.outcomes, self.background, talk, dispatch, note)
+        heard = await sending.send(adapter, request.deadline)
         await talk.close(goes_on=isinstance(heard, Reply) and (heard.task is not None or heard.asks is not None))
         if asked := talk.asked or note.resumes:
             # What depends on one caller's answer is not for the next.
@@ -207,19 +204,31 @@ class Attempts:
         if not is_our_fault(plan, dispatch, heard, self.stalls):
             await self.targets.breakers.report(target, healthy=healthy, probe=choice.probe)
         if isinstance(heard, Reply) and heard.task is not None:
-            working = _working(note, heard.task)
-            await self.store.write(lambda connection: lifecycle.note_attempt(connection, plan.id, working))
+            await self._note(plan, working(note, heard.task))
             return AttemptReport(working=True)
         if isinstance(heard, Reply) and heard.asks is not None:
             try:
                 putting = await self.waits.putting(plan, heard.asks, talk.secrets, _asked(note))
-                await _keep_trying(plan.id, lambda: self.states.change(plan.id, putting, plan))
+                await keep_trying(plan.id, lambda: self.states.change(plan.id, putting, plan))
                 return _WAITS
             except AdapterFault as fault:
                 heard = fault
         outcome = await self.outcomes.of(plan, dispatch, heard, note, self.targets.tool_of(plan))
         if isinstance(heard, Reply):
             return await self._record(plan, outcome)
+        return await self._failed(plan, dispatch, heard, outcome, (*earlier, note), asked=asked)
+
+    async def _failed(
+        self,
+        plan: Plan,
+        dispatch: Dispatch,
+        heard: AdapterFault,
+        outcome: Outcome,
+        notes: Sequence[AttemptNote],
+        *,
+        asked: bool,
+    ) -> AttemptReport:
+        *earlier, note = notes
         may_pass = target_failed = heard.transient
         if note.refused_user:
             outcome = _amended(outcome, **await self.logins.blame(dispatch, heard))
@@ -231,11 +240,10 @@ class Attempts:
             return await self._record(plan, outcome)
         # If this is lost, the claim stands and the call ends `outcome_unknown`, which errs on the safe side.
         with contextlib.suppress(StoreDown):
-            await self.store.write(
-                lambda connection: lifecycle.note_attempt(connection, plan.id, outcome.attempt or note)
-            )
+            await self._note(plan, outcome.attempt or note)
         keyed = plan.tool.idempotency == "idempotency_key" and not asked
-        repeatable = plan.tool.is_read or keyed or outcome_of(heard) == "never_sent"
+        untaken = outcome_of(heard) == "never_sent" or (note.resumes and outcome_of(heard) == "refused")
+        repeatable = plan.tool.is_read or keyed or untaken
         return AttemptReport(outcome=outcome, may_retry=may_pass and repeatable, target_failed=target_failed)
 
     async def _renew(
@@ -259,75 +267,26 @@ class Attempts:
             lambda connection: lifecycle.claim_send(connection, plan.id, note, repeatable=repeatable)
         )
 
-    async def _send(
-        self, talk: Talk, adapter: Adapter, dispatch: Dispatch, note: AttemptNote, deadline: float
-    ) -> Reply | AdapterFault:
-        plan = talk.plan
-        over_budget = f"The call's budget of {plan.budget_ms} ms ran out."
-        if dispatch.timeout_s <= 0:
-            return NeverSent(over_budget, code="budget_exceeded", transient=False)
-        sending = self.background.spawn(hear(adapter.send(dispatch), dispatch))
-        listening_on = False
-        try:
-            await talk.follow(sending, dispatch.timeout_s, deadline)
-            if sending.done():
-                heard: Reply | AdapterFault = sending.result()
-                return heard
-            if listening_on := adapter.hears_late_replies and plan.tool.idempotency == "none":
-                self.background.spawn(self._settle_late(plan, dispatch, sending, note))
-        except AdapterFault as fault:
-            return fault
-        finally:
-            if not listening_on:
-                sending.cancel()
-        if talk.reported or dispatch.timeout_s < plan.tool.attempt_timeout_ms / 1000:
-            return OutcomeUnknown(over_budget, code="budget_exceeded")
-        return OutcomeUnknown(
-            f"The target did not answer in {plan.tool.attempt_timeout_ms} ms.", code="request_timeout"
-        )
+    async def _note(self, plan: Plan, note: AttemptNote) -> None:
+        await self.store.write(lambda connection: lifecycle.note_attempt(connection, plan.id, note))
 
     async def _record(self, plan: Plan, outcome: Outcome) -> AttemptReport:
         try:
             row = await self.states.finish(plan, outcome, heard_from_target=True)
         except StoreDown:
             # History keeps the result until the store is back.
-            return AttemptReport(outcome=await asyncio.to_thread(_for_history, outcome))
+            return AttemptReport(outcome=await asyncio.to_thread(for_history, outcome))
         return AttemptReport(recorded=Status(row.status))
 
-    async def _settle_late(
-        self, plan: Plan, dispatch: Dispatch, sending: asyncio.Task[Reply | AdapterFault], note: AttemptNote
-    ) -> None:
-        try:
-            heard = await asyncio.wait_for(sending, LATE_REPLY_S)
-        except TimeoutError:
-            return
-        if isinstance(heard, Reply) and heard.task is not None:
-            noting = partial(lifecycle.note_late_task, note=_working(note, heard.task))
-            await _keep_trying(plan.id, lambda: self.states.change(plan.id, noting))
-        elif outcome_of(heard) != "unknown":
-            outcome = await self.outcomes.of(plan, dispatch, heard, note)
-            late = outcome.model_copy(
-                update={"warnings": (*outcome.warnings, "The target answered after the timeout.")}
-            )
-            await _keep_trying(plan.id, lambda: self.states.finish(plan, late, heard_from_target=True))
 
-
-async def _keep_trying(call_id: str, store: Callable[[], Awaitable[object]]) -> None:
-    for _ in range(_KEEP_LATE_REPLY_S):
-        with contextlib.suppress(StoreDown):
-            await store()
-            return
-        await asyncio.sleep(1)
-    log.error("a reply could not be stored", invocation_id=call_id)
+def _no_target(fault: NoTarget, *, may_retry: bool = False) -> AttemptReport:
+    outcome = Outcome(status=Status.FAILED, error=error_of(fault))
+    return AttemptReport(outcome=outcome, may_retry=may_retry, target_failed=True)
 
 
 def _amended(failure: Outcome, **fields: object) -> Outcome:
     assert failure.error
     return failure.model_copy(update={"error": failure.error.model_copy(update=fields)})
-
-
-def _working(note: AttemptNote, task: str) -> AttemptNote:
-    return note.model_copy(update={"outcome": "working", "task": task[:1000]})
 
 
 def _asked(note: AttemptNote) -> AttemptNote:
@@ -336,21 +295,3 @@ def _asked(note: AttemptNote) -> AttemptNote:
 
 def _seconds_left(plan: Plan, request: AttemptRequest) -> float:
     return min(plan.tool.attempt_timeout_ms / 1000, request.deadline - time.time())
-
-
-def _for_history(outcome: Outcome) -> Outcome:
-    """Without the pages of a large result, and without its data if even that is too much."""
-    small: dict[str, object] = {
-        name: outcome.extra[name] for name in ("headers", "next_page", "files") if name in outcome.extra
-    }
-    if outcome.overflow is not None or outcome.extra.keys() & {"attachments", "partial"}:
-        lost = "The database was down, so only this much of the reply was kept. It has no further pages."
-        outcome = outcome.model_copy(update={"truncated": True, "warnings": (*outcome.warnings, lost)})
-        small["partial"] = True
-    outcome = outcome.model_copy(update={"overflow": None, "extra": small})
-    if len(outcome.model_dump_json().encode()) <= _MAX_KEPT_BYTES:
-        return outcome
-    warning = "The database was down, and the reply was too large to keep meanwhile."
-    return Outcome(
-        status=outcome.status, error=outcome.error, attempt=outcome.attempt, truncated=True, warnings=(warning,)
-    )

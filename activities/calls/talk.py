@@ -161,7 +161,9 @@ class Talk:
             self.hold.asking = False
             self._paused_s += time.time() - (held.since or time.time())
             if not held.answer.done():
-                held.answer.set_result(self.waits.answers_on(row).responses[_KEY])
+                answers = self.waits.answers_on(row)
+                self.secrets.update(answers.hidden)
+                held.answer.set_result(answers.responses[_KEY])
             self._stir()
 
     async def _store(self, hold_s: float, then: Callable[[Connection, CallRow], CallRow] | None = None) -> CallRow:

@@ -60,6 +60,7 @@ class Tasks:
             if lack.passing or dispatch.operation.get("callback"):
                 return Status.RUNNING
             return Status((await self.states.finish(plan, Outcome(status=Status.FAILED, error=lack.error))).status)
+        dispatch.variables.secrets.update(self.waits.hidden_on(row))
         talk = Talk(self.waits, plan, dispatch.variables.secrets)
         answers = await self.waits.take_answers(plan) if lifecycle.state_of(row) == lifecycle.ANSWERED else None
         dispatch = replace(dispatch, channel=talk, answers=answers)
@@ -112,13 +113,13 @@ class Tasks:
         return True
 
     async def _refused(self, plan: Plan, refusal: Refused) -> Status:
-        """An agent that keeps denying the task has lost it, and waiting out the budget would only hide that."""
+        """A target that keeps denying the task has lost it, and waiting out the budget would only hide that."""
 
         def count(connection: Connection, row: CallRow) -> CallRow:
             note = row.attempts[-1].model_copy(update={"refused_polls": row.attempts[-1].refused_polls + 1})
             if not row.is_open or note.refused_polls < MOST_REFUSED_POLLS:
                 return lifecycle.note_attempt(connection, row.id, note)
-            message = f"The agent no longer tells of the task. {refusal.message}"
+            message = f"The target no longer tells of the task. {refusal.message}"
             return lifecycle.end(connection, row, Outcome.failure("task_lost", message, Next.ASK_HUMAN))
 
         return Status((await self.states.change(plan.id, count, plan)).status)

@@ -75,14 +75,16 @@ class Waits:
             if row.exchange and len(row.exchange.waits) >= MAX_ROUNDS:
                 raise too_much(f"more than {MAX_ROUNDS} rounds of questions")
             asked = Round(id=new_id(), questions=questions, expires_at=time.time() + plan.tool.input_timeout_ms / 1000)
-            sealed = seal_round(self.vault, private)
-            row = lifecycle.ask(connection, row, asked, sealed, note)
-            return row if questions else lifecycle.answer(connection, row, asked, sealed)
+            sealed = seal_round(self.vault, private.model_copy(update={"hidden": self.hidden_on(row)}))
+            return lifecycle.ask(connection, row, asked, sealed, note)
 
         return put
 
     def answers_on(self, row: CallRow) -> Answers:
         return Answers.model_validate(dict(unseal_round(self.vault, row)))
+
+    def hidden_on(self, row: CallRow) -> tuple[str, ...]:
+        return self.answers_on(row).hidden if row.exchange and row.exchange.sealed else ()
 
     async def take_answers(self, plan: Plan, note: AttemptNote | None = None) -> Answers | None:
         """None if another attempt has them, or the call has ended."""

@@ -22,6 +22,9 @@ from core.policy.masking import Masker, strike
 
 log = structlog.get_logger()
 
+# Temporal stalls on a payload over 2 MiB.
+_MAX_KEPT_BYTES = 1024 * 1024
+
 
 def outcome_of(heard: Reply | AdapterFault) -> Literal["succeeded", "never_sent", "refused", "unknown"]:
     if isinstance(heard, Reply):
@@ -48,6 +51,24 @@ def _usual_move(fault: AdapterFault) -> Next:
     if fault.code == "invalid_arguments" or (isinstance(fault, Refused) and fault.code != "task_failed"):
         return Next.FIX_ARGUMENTS
     return Next.ASK_HUMAN
+
+
+def for_history(outcome: Outcome) -> Outcome:
+    """Without the pages of a large result, and without its data if even that is too much."""
+    small: dict[str, object] = {
+        name: outcome.extra[name] for name in ("headers", "next_page", "files") if name in outcome.extra
+    }
+    if outcome.overflow is not None or outcome.extra.keys() & {"attachments", "partial"}:
+        lost = "The database was down, so only this much of the reply was kept. It has no further pages."
+        outcome = outcome.model_copy(update={"truncated": True, "warnings": (*outcome.warnings, lost)})
+        small["partial"] = True
+    outcome = outcome.model_copy(update={"overflow": None, "extra": small})
+    if len(outcome.model_dump_json().encode()) <= _MAX_KEPT_BYTES:
+        return outcome
+    warning = "The database was down, and the reply was too large to keep meanwhile."
+    return Outcome(
+        status=outcome.status, error=outcome.error, attempt=outcome.attempt, truncated=True, warnings=(warning,)
+    )
 
 
 class OutcomeBuilder:

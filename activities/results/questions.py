@@ -41,13 +41,16 @@ def shape_asks(asks: Asks, plan: Plan, secrets: Collection[str]) -> tuple[dict[s
         raise too_much(f"questions of more than {MAX_ROUND_BYTES} bytes")
     masker = Masker(plan.shaping.masks)
     masker.learn(plan.call.arguments)
+    forms = {key: it.pop("requestedSchema", None) for key, it in plain.items() if asks.questions[key].method == ELICIT}
+    # All is read before any is shown: a message or a title may quote the choices of a later field.
+    for key, params in plain.items():
+        masker.learn(params)
+        masker.learn_lookalikes(params.get("message"))
+        _Form(masker, secrets).shown(forms.get(key))
     questions, choices = {}, {}
     for key, question in asks.questions.items():
-        params = plain[key]
-        schema = params.pop("requestedSchema", None) if question.method == ELICIT else None
-        masker.learn_lookalikes(params.get("message"))
-        params = masker.apply(strike(params, secrets))
-        if isinstance(schema, dict):
+        params = masker.apply(strike(plain[key], secrets))
+        if isinstance(schema := forms.get(key), dict):
             form = _Form(masker, secrets)
             params["requestedSchema"], choices[key] = form.shown(schema), form.choices
         questions[key] = Question(method=question.method, params=params)
@@ -69,9 +72,7 @@ class _Form:
         if not isinstance(rule, dict):
             return rule
         shown: dict[str, Any] = {}
-        # Values first, so that the texts lose what those teach the masker.
-        for key in sorted(rule, key=lambda key: key not in ("enum", "const", "default")):
-            value = rule[key]
+        for key, value in rule.items():
             if key == "properties" and isinstance(value, dict):
                 shown[key] = {name: self.shown(item, name) for name, item in value.items()}
             elif key in ("items", "oneOf", "anyOf"):
@@ -85,7 +86,7 @@ class _Form:
             elif self._value(field, value) == value:
                 # A masked default would be sent back as the answer, stars and all.
                 shown[key] = value
-        return {key: shown[key] for key in rule if key in shown}
+        return shown
 
     def _value(self, field: str, value: Any) -> Any:
         (masked,) = self._masker.apply_to_error({field: strike(value, self._secrets)}).values()

@@ -16,7 +16,7 @@ from app.services.read_access import may_read, owns, require_admin, result_for
 from app.services.selecting import Selecting, query_of
 from core.auth.identity import Caller
 from core.base.background import Background
-from core.base.errors import Forbidden, NotFound
+from core.base.errors import Forbidden, InvalidRequest, NotFound
 from core.base.model import Asked, Frozen
 from core.calls import lifecycle
 from core.calls.admission import Admission, Entry, Origin
@@ -30,6 +30,7 @@ from core.catalog.live import LiveCatalog
 from core.chains.expressions import Query
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
+from core.messages.questions import ELICIT
 from core.policy.masking import mask
 from core.store.actions import record_action
 from core.store.calls import CallRow
@@ -101,7 +102,7 @@ class Calls:
         # In the background, so that a caller who hangs up does not stop the start.
         starting = self.background.spawn(self.launcher.start(entry.plan)) if entry.plan else None
         if result.status == Status.RUNNING and wait_ms:
-            waiting = asyncio.ensure_future(self._wait(result, wait_ms, origin))
+            waiting = asyncio.ensure_future(self._wait(result, wait_ms, origin, new=starting is not None))
             try:
                 if starting:
                     await asyncio.wait([starting, waiting], return_when=asyncio.FIRST_COMPLETED)
@@ -116,11 +117,13 @@ class Calls:
         _carry(entry.row, result, origin)
         return result.model_copy(update={"replayed": True}) if entry.replayed else result
 
-    async def _wait(self, known: Result, wait_ms: int, origin: Origin, *, through_approval: bool = False) -> Result:
+    async def _wait(
+        self, known: Result, wait_ms: int, origin: Origin, *, through_approval: bool = False, new: bool = False
+    ) -> Result:
         wait = self.states.wait(known, wait_ms / 1000, through_approval=through_approval)
         if origin.listener is None:
             return await wait
-        return await self._remarks.during(wait, known.invocation_id, origin.listener, origin.heard)
+        return await self._remarks.during(wait, known.invocation_id, origin.listener, origin.heard, new=new)
 
     async def _leave_open(self, row: CallRow, result: Result, select: str | None) -> Result:
         """What a 202 promises is committed before it is sent. If the call has ended meanwhile, that is the answer."""
@@ -199,7 +202,10 @@ class Calls:
         """Answer the one question that the result's `input` shows."""
         if (asked := (await self._answerable(caller, call_id)).answer().round) is None:
             raise not_asking()
-        responses = {next(iter(asked["questions"])): {"action": given.action, "content": given.content}}
+        key, question = next(iter(asked["questions"].items()))
+        if question["method"] != ELICIT:
+            raise InvalidRequest(f"Only an MCP client can answer {question['method']}. To refuse, cancel the call.")
+        responses = {key: {"action": given.action, "content": given.content}}
         return await self.answer(caller, call_id, responses, given.round or asked["id"], given.wait_ms, origin)
 
     async def _answerable(self, caller: Caller, call_id: str) -> CallRow:

@@ -1,7 +1,7 @@
 """Taking a caller's answers to a target's questions."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,10 @@ from core.calls.states import CallStates
 from core.catalog.schemas import BadSchema, check_input_schema, validate_arguments
 from core.catalog.tools import Tool
 from core.messages.exchange import Private
+from core.messages.policy import Mask
 from core.messages.questions import ELICIT, Question
+from core.policy.masking import mask
+from core.policy.recurrences import as_text
 from core.store import chains
 from core.store.actions import record_action
 from core.store.calls import CallRow
@@ -59,6 +62,8 @@ class Answering:
             private = private.model_copy(update={"responses": private.responses | checked})
             if len(to_json(private.responses)) > MAX_ANSWER_BYTES:
                 raise TooLarge(f"The answers take more than {MAX_ANSWER_BYTES} bytes.")
+            hidden = [it for key in given for it in _hidden(responses[key], checked[key], masks)]
+            private = private.model_copy(update={"hidden": (*private.hidden, *hidden)})
             said = [checked[key]["action"] for key in given if asked.questions[key].method == ELICIT]
             record_action(connection, actor=by, action="call.answer", subject=row.id, tenant=row.tenant, answers=said)
             rest = {key: question for key, question in asked.questions.items() if key not in checked}
@@ -69,6 +74,7 @@ class Answering:
         if call.kind == "chain":
             steps = await self.store.read(lambda connection: chains.asking_below(connection, call.id))
             asker = next((it for it in steps if round_id in (None, (it.answer().round or {}).get("id"))), call)
+        masks = plan.shaping.masks if (plan := self.states.plan_of(asker)) else ()
         return await self.states.change(asker.id, take)
 
 
@@ -95,6 +101,15 @@ def _checked(question: Question, response: Mapping[str, Any], choices: Mapping[s
     except InvalidArguments as misfit:
         raise InvalidRequest(misfit.message.replace("The arguments do", "content: it does", 1)) from None
     return {"action": action, "content": {name: _meant(it, choices.get(name, {})) for name, it in content.items()}}
+
+
+def _hidden(given: Mapping[str, Any], checked: Mapping[str, Any], masks: Sequence[Mask]) -> Iterator[str]:
+    """What a form's answer has in masked fields, and what its masked choices stand for."""
+    content = checked.get("content") if "action" in checked else None
+    for name, value in content.items() if isinstance(content, dict) else ():
+        if value != given["content"][name] or mask({name: value}, masks) != {name: value}:
+            values = value if isinstance(value, list) else [value]
+            yield from (as_text(it) for it in values if not isinstance(it, bool))
 
 
 def _is_flat(value: Any) -> bool:

@@ -229,11 +229,12 @@ def note_attempt(connection: Connection, call_id: str, note: AttemptNote) -> Cal
     if not allows(Transition.RELEASE, row):
         return row
     claimed = any(old.number == note.number and old.outcome == "sending" for old in row.attempts)
-    sends = row.sends - (claimed and note.outcome in ("never_sent", "refused"))
+    untaken = claimed and note.outcome in ("never_sent", "refused")
+    sends = row.sends - (untaken and row.is_write)
     # The target of the claims that stand must not be forgotten for an older attempt's.
     target = row.target if sends else note.target
     columns: dict[str, Any] = {"sends": sends, "target": target, "attempts": row.with_attempt(note)}
-    if claimed and note.resumes and note.outcome == "never_sent":
+    if untaken and note.resumes:
         columns["exchange"] = exchange_with(row, answered=True)
     return _move(connection, row, Transition.RELEASE, **columns)
 
@@ -294,7 +295,7 @@ def withdraw(connection: Connection, row: CallRow) -> CallRow:
     """Nobody is left to take an answer: the target has dropped its question, or the attempt is gone."""
     if not allows(Transition.WITHDRAW, row):
         return row
-    return _move(connection, row, Transition.WITHDRAW, **_unpaused(row, sealed=None, answered=False))
+    return _move(connection, row, Transition.WITHDRAW, **_unpaused(row, answered=False))
 
 
 def _unpaused(row: CallRow, **fields: Any) -> dict[str, Any]:

@@ -51,11 +51,19 @@ class Remarks:
                 heard[call_id] = place
 
     async def during(
-        self, wait: Awaitable[Result], call_id: str, listener: Listener, heard: dict[str, bytes]
+        self, wait: Awaitable[Result], call_id: str, listener: Listener, heard: dict[str, bytes], *, new: bool = False
     ) -> Result:
-        """An attempt adds its remarks before it stores a result or a question, so one look after the wait has all."""
+        """An attempt adds its remarks before it stores a result or a question, so one look after the wait has all.
+
+        A `new` call has said nothing yet. If it ends in this process without a word, Redis is not asked at all.
+        """
         waiting: asyncio.Future[Result] = asyncio.ensure_future(wait)
         try:
+            if new:
+                with self._progress.watching(self._key(call_id)) as stirred, self._progress.watching(call_id) as told:
+                    await _either(waiting, stirred)
+                if told.done() and told.result() and not stirred.done():
+                    return await waiting
             while True:
                 with self._progress.watching(self._key(call_id)) as stirred:
                     over = waiting.done()

@@ -38,6 +38,8 @@ class Answers(Message):
     # MCP's result of each question, by its key.
     responses: dict[str, dict[str, Any]] = {}
     state: str | None = None
+    # The values that masks hide, in these answers and in earlier ones. The target may repeat them.
+    hidden: tuple[str, ...] = ()
 
 
 class Round(Message):

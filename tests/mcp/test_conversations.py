@@ -191,9 +191,10 @@ async def test_answers_are_not_sent_to_a_server_that_would_start_afresh(line):
 @over("http-2025")
 async def test_a_page_to_visit_first_is_a_question_for_a_read_and_an_error_with_its_address_for_a_write(line):
     sent = line.dispatch("sign_in", Ear(), tag="page")
-    with pytest.raises(OutcomeUnknown) as doubt:
-        await line.adapter.send(replace(sent, idempotency="none"))
-    assert doubt.value.detail["data"]["elicitations"] == [PAGE]
+    for idempotency in ("none", "idempotency_key"):
+        with pytest.raises(OutcomeUnknown) as doubt:
+            await line.adapter.send(replace(sent, idempotency=idempotency))
+        assert doubt.value.detail["data"]["elicitations"] == [PAGE]
     asks = (await line.adapter.send(sent)).asks
     ((key, question),) = asks.questions.items()
     assert question.params == PAGE
@@ -202,7 +203,7 @@ async def test_a_page_to_visit_first_is_a_question_for_a_read_and_an_error_with_
     with pytest.raises(Refused):
         await line.adapter.send(replace(sent, answers=declined))
     assert (await line.adapter.send(replace(sent, answers=accepted))).data == '"done"'
-    assert line.talker.heard("called").count("page") == 3
+    assert line.talker.heard("called").count("page") == 4
 
 
 @over(*ALL)
@@ -218,6 +219,15 @@ async def test_a_task_is_followed_through_its_progress_and_its_question_to_its_r
     answering = replace(sent, answers=Answers(responses={key: YES}))
     assert (await polled(line, answering, task, lambda reply: reply.task is None)).data == YES
     assert (line.talker.heard("called").count("job"), line.talker.heard("answered")) == (1, [YES])
+
+
+@over("http-2025")
+async def test_the_answer_to_a_question_that_was_lost_meets_no_other(line):
+    sent = line.dispatch("job", Ear(), by="form", keys={"session_idle_s": 996})
+    lost, other = [(await line.adapter.send(sent)).task for _ in range(2)]
+    (key,) = (await polled(line, sent, lost, lambda reply: reply.asks)).asks.questions
+    asks = (await polled(line, sent, other, lambda reply: reply.asks)).asks
+    assert (await line.adapter.poll(replace(sent, answers=Answers(responses={key: YES})), other)).asks == asks
 
 
 @over("http-2025", "http-2026")

@@ -32,6 +32,7 @@ def test_every_page_is_imported_and_a_listing_that_fails_halfway_removes_nothing
     assert not processes_naming(script.folder)
     proposed = {tool["capability"]: tool["idempotency"] for tool in documents[1:]}
     assert proposed == {"post_look": "query_safe", "post_ship": "none", "post_burn": "none"}
+    assert all(tool["budget_ms"] > 10 * tool["timeout_ms"] for tool in documents[1:]), "room to report progress"
     assert reach.cli("check", out).returncode == 0
     reach.configure(documents)
     assert reach.call("post_burn")["status"] == "succeeded"

@@ -158,6 +158,13 @@ def test_a_request_state_serves_only_its_caller_and_tool_and_never_makes_a_secon
     assert shop.begun == shop.done == {"order": 1}
 
 
+def test_a_form_is_no_answer_to_a_request_for_sampling(reach, shop):
+    state = modern(reach, "tools/call", {"sampling": {}}, name="read_model_2026")["result"]["requestState"]
+    path = f"/v1/calls/{state.split(':')[2]}"
+    assert "Only an MCP client" in reach.post(f"{path}/input", LARGE).json()["error"]["message"]
+    assert reach.post(f"{path}/cancel").json()["status"] == "cancelled"
+
+
 def test_another_callers_response_is_ignored_and_an_error_hands_the_question_to_the_model(reach, shop):
     headers = session(reach, FORMS)
     stream = events(reach, headers, "tools/call", {"name": "order_2026", "arguments": {"n": 1}})

@@ -31,9 +31,11 @@ class Asker:
         self.begun = self.cancelled = 0
         self.answers = []
         self.go_on = threading.Event()
+        # A proxy answers the next call with this status once `go_on` is set, having passed the call on if `passes`.
+        self.turns_away, self.passes = None, False
 
-    def config(self, *tools, **keys):
-        target = {"name": f"asker{self.revision}", "url": f"http://127.0.0.1:{self.port}/mcp"}
+    def config(self, *tools, target=None, **keys):
+        target = {"name": f"asker{self.revision}", "url": f"http://127.0.0.1:{self.port}/mcp", **(target or {})}
         return by_hand(target, *(tools or ("read", "write")), **keys)
 
     async def _list(self, context, params):
@@ -52,18 +54,24 @@ class Asker:
         self.answers += [it.model_dump(exclude_none=True) for it in (params.input_responses or {}).values()]
         for step in range(0 if done else asked.get("steps", 0)):
             await context.session.report_progress(step + 1, asked["steps"], asked.get("note"))
+        await self._hold(asked.get("late"))
         for number in range(done + 1, asked.get("rounds", 0) + 1):
             message = asked.get("message", f"Word {number}?")
             if self.revision == "2026":
                 form = types.ElicitRequestFormParams(message=message, requested_schema=FORM)
                 requests = {f"q{it}": types.ElicitRequest(params=form) for it in range(asked.get("at_once", 1))}
                 return types.InputRequiredResult(input_requests=requests, request_state=str(number))
-            answer = await context.session.elicit_form(message, FORM, related_request_id=context.request_id)
+            related = None if asked.get("aside") else context.request_id
+            answer = await context.session.elicit_form(message, FORM, related_request_id=related)
             self.answers.append(answer.model_dump(exclude_none=True))
+        await self._hold(asked.get("hold"))
+        text = " ".join(["done", *(it["content"]["word"] for it in self.answers if asked.get("echo"))])
+        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=asked.get("fails", False))
+
+    async def _hold(self, holds):
         go_on = self.go_on
-        while asked.get("hold") and not go_on.is_set():
+        while holds and not go_on.is_set():
             await asyncio.sleep(0.02)
-        return types.CallToolResult(content=[types.TextContent(text="done")])
 
     async def __call__(self, scope, receive, send):
         # The SDK speaks both revisions, and the gateway tries the handshake of 2025 first.
@@ -72,7 +80,21 @@ class Asker:
             request = json.loads((await receive())["body"])
             unknown = {"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32601, "message": "Unknown method."}}
             return await JSONResponse(unknown, 400)(scope, receive, send)
+        if self.turns_away and scope.get("method") == "POST":
+            return await self._proxy(scope, [await receive()], receive, send)
         return await self._app(scope, receive, send)
+
+    async def _proxy(self, scope, first, receive, send):
+        async def replay():
+            return first.pop() if first else await receive()
+
+        if b"tools/call" not in first[0]["body"]:
+            return await self._app(scope, replay, send)
+        status, self.turns_away = self.turns_away, None
+        if self.passes:
+            await self._app(scope, replay, lambda _: asyncio.sleep(0))
+        await self._hold(True)
+        return await JSONResponse({}, status)(scope, receive, send)
 
 
 @contextlib.contextmanager

@@ -135,6 +135,7 @@ def test_an_approved_call_asks_only_its_own_user(reach, asker, own):
 
 
 @only_2026
+@slow
 def test_the_console_shows_progress_and_takes_the_answer_from_a_form(reach, asker):
     reach.configure(asker.config())
     call = reach.call("write", {"rounds": 1, "steps": 2, "note": "Packing", "message": "<b>Sure?</b>"})

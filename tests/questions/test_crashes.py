@@ -11,9 +11,10 @@ from tests.support.waiting import eventually
 def test_a_write_whose_gateway_is_killed_at_its_question_runs_once_and_ends_truly(tmp_path):
     with asking_server("2025") as old, asking_server("2026") as new:
         keyed = old.config("write_keyed", idempotency="idempotency_key")["tools"]
-        with Reach(tmp_path, [old.config("write_old"), {"tools": keyed}, new.config("write_new")]) as reach:
+        with Reach(tmp_path, [old.config("write_old", "read_old"), {"tools": keyed}, new.config("write_new")]) as reach:
             calls = [reach.call(name, {"rounds": 1}) for name in ("write_old", "write_keyed", "write_new")]
             assert [call["status"] for call in calls] == ["input_required"] * 3
+            read = reach.call("read_old", {"rounds": 1})
             reach.kill()
             reach.start()
             held, held_keyed, stored = calls
@@ -25,4 +26,8 @@ def test_a_write_whose_gateway_is_killed_at_its_question_runs_once_and_ends_trul
             for call in (held, held_keyed):
                 result = eventually(lambda call=call: (it := look(reach, call))["error"] and it)
                 assert (result["status"], result["error"]["code"]) == ("outcome_unknown", "worker_lost")
-            assert (old.begun, old.answers, new.begun, new.answers) == (2, [], 1, [accept("still here")])
+            assert (old.answers, new.begun, new.answers) == ([], 1, [accept("still here")])
+            eventually(lambda: (look(reach, read).get("round") or read["round"])["id"] != read["round"]["id"])
+            assert answer(reach, read, accept("again")).json()["status"] == "succeeded"
+            # Each write once, and the read twice.
+            assert old.begun == 4

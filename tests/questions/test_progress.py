@@ -3,6 +3,7 @@
 import asyncio
 import json
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import given, seed, settings
@@ -76,6 +77,20 @@ async def test_a_listener_in_another_process_hears_all_in_order_and_once_before_
     assert heard == said
 
 
+async def test_a_listener_of_a_call_that_says_nothing_and_ends_here_costs_no_request_to_redis(reach, own):
+    async with Redis.from_url(reach.services()["redis"]["url"]) as redis:
+        progress, result = Progress(redis, f"{ROOT}:{own}", 1), Result(invocation_id=own, status="succeeded")
+        progress.reserve(own, 60)
+
+        async def work():
+            await progress.announce(result)
+            return result
+
+        with mock.patch.object(redis, "execute_command", wraps=redis.execute_command) as requests:
+            assert await Remarks(progress).during(work(), own, None, {}, new=True) is result
+    assert not requests.called
+
+
 @seed(1)
 @settings(max_examples=40, deadline=None, database=None)
 @given(st.lists(st.integers(13_800_000_000, 13_899_999_999).map(str), min_size=2, max_size=4, unique=True))
@@ -84,7 +99,8 @@ def test_a_form_is_masked_and_can_still_be_answered(phones):
         shaping=Shaping(masks=(Mask(field="phone"),)), call=SimpleNamespace(arguments={"phone": phones[0]})
     )
     field = {"type": "string", "description": f"Not {phones[0]}, s3cret-token", "enum": phones, "default": phones[1]}
-    params = {"message": f"Call {phones[0]}?", "requestedSchema": {"type": "object", "properties": {"phone": field}}}
+    fields = {"why": {"type": "string", "title": f"Why not {phones[-1]}?"}, "phone": field}
+    params = {"message": f"Call {' or '.join(phones)}?", "requestedSchema": {"type": "object", "properties": fields}}
     asks = Asks(questions={"q": Question(method=ELICIT, params=params)})
     questions, private = shape_asks(asks, plan, {"s3cret-token"})
     shown = questions["q"].as_input()

@@ -47,7 +47,7 @@ async def converse(
     except UrlRequired as refusal:
         pages = _pages(refusal)
         # Going on means sending the request afresh, and no error proves that a write did not run.
-        if not pages or dispatch.idempotency == "none" or "url" not in caller.abilities:
+        if not pages or dispatch.idempotency != "query_safe" or "url" not in caller.abilities:
             raise
         return Reply(None, asks=asks_in({"inputRequests": pages, "requestState": _VISIT_FIRST}, caller))
     pause_s = _FIRST_PAUSE_S

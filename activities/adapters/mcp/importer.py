@@ -19,6 +19,8 @@ from core.catalog.writer import Document, fault_in
 
 # MCP tools search, build and browse: the usual 10 s suits few of them.
 TIMEOUT_MS = 25_000
+# For one that reports its progress, or becomes a task.
+BUDGET_MS = 300_000
 _SIGN_IN = (
     "To call it as each user, give a token of your own for this import alone: --token '${VAR}'. "
     "To share one credential, give --header 'Authorization: Bearer ${VAR}'."
@@ -82,6 +84,7 @@ def draft_tools(offered: dict[str, Offered], *, target: str, prefix: str, permis
             "idempotency": "query_safe" if is_read_only(definition) else "none",
             **({} if is_read_only(definition) else {"destructive": is_destructive(definition)}),
             "timeout_ms": TIMEOUT_MS,
+            "budget_ms": BUDGET_MS,
             "category": target,
             **({"permissions": permissions} if permissions else {}),
             "target": target,

@@ -1,7 +1,6 @@
 """Follows a task of an MCP server: those of 2025-11-25, and those of the 2026 extension."""
 
 import asyncio
-import itertools
 from contextlib import suppress
 from typing import Any
 
@@ -12,6 +11,7 @@ from activities.adapters.mcp.callers import Caller
 from activities.adapters.mcp.link import Link, Message
 from activities.adapters.mcp.results import reply_of
 from agent_reach import AdapterFault, OutcomeUnknown, Refused
+from core.base.ids import new_id
 from core.messages.questions import Ability, Asks, Question
 
 # For each session. One that is forgotten is still followed, but what it said between two polls is lost.
@@ -33,7 +33,6 @@ class Inbox:
         # In 2025 a task asks its questions on an open `tasks/result`.
         self.result: asyncio.Task[Message | AdapterFault] | None = None
         self.news = asyncio.Event()
-        self._keys = itertools.count(1)
 
     def progress(self, progress: float, total: float | None, message: str | None) -> None:
         self.last_progress = (progress, total, message)
@@ -42,7 +41,8 @@ class Inbox:
         """No request of the caller is open that could carry it."""
 
     async def ask(self, question: Question) -> Message:
-        key, answer = f"question-{next(self._keys)}", asyncio.get_running_loop().create_future()
+        # Not a count: the answer may come to another process, which has counted other questions.
+        key, answer = new_id(), asyncio.get_running_loop().create_future()
         self.questions[key] = (question, answer)
         self.news.set()
         try:
