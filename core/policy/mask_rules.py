@@ -1,47 +1,66 @@
 """Rules by example: `139****1234` shows the first three and the last four characters."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 
 HIDDEN = "****"
 _MAX_STARS = 32
 # Punctuation does not count, so that one example serves `13912341234` and `139-1234-1234`.
 _COUNTED = re.compile(r"[^\W_]|\*")
+_UNCOUNTED = re.compile(r"[^\w*]|_").findall
 
 
 def hide(text: str, rules: Collection[str | None]) -> str:
     """Show only what every one of the rules shows."""
-    if not text:
-        return text
+    return hider(frozenset(rules))(text)
+
+
+@lru_cache(maxsize=1024)
+def hider(rules: frozenset[str | None]) -> Callable[[str], str]:
+    """`hide`, with all that follows from the rules worked out once."""
     examples = [rule for rule in rules if rule]
     if len(examples) < len(rules):
-        return HIDDEN
-    local, at, domain = text.rpartition("@")
-    if at and len(domain) < 100 and all("@" in rule and "*" not in rule.rpartition("@")[2] for rule in examples):
-        return f"{_show_ends(local, examples)}@{domain}"
-    return _show_ends(text, examples)
+        return lambda text: text and HIDDEN
+    show_ends = _ends_shower(examples)
+    if not all("@" in rule and "*" not in rule.rpartition("@")[2] for rule in examples):
+        return lambda text: text and show_ends(text)
+
+    def keep_domain(text: str) -> str:
+        local, at, domain = text.rpartition("@")
+        return f"{show_ends(local)}@{domain}" if at and len(domain) < 100 else text and show_ends(text)
+
+    return keep_domain
 
 
-def _show_ends(text: str, examples: list[str]) -> str:
+def _ends_shower(examples: list[str]) -> Callable[[str], str]:
     heads, stars, tails = zip(*map(_measure, examples), strict=True)
     head, tail = min(heads), min(tails)
-    if len(text) > 1000:
-        text = text[:500] + text[-500:]
-    places = range(len(text)) if text.isalnum() else [found.start() for found in _COUNTED.finditer(text)]
-    hidden = len(places) - head - tail
     # A value shorter than the example would be left nearly whole.
-    if hidden < min(max(stars), max(head + tail, 1)):
-        return HIDDEN
-    start = places[head - 1] + 1 if head else 0
-    end = places[-tail] if tail else len(text)
-    if len(examples) == 1 and len(examples[0]) == len(text) and _same_punctuation(examples[0], text):
-        return text[:start] + _COUNTED.sub("*", text[start:end]) + text[end:]
-    return text[:start] + "*" * min(hidden, _MAX_STARS) + text[end:]
+    least = min(max(stars), max(head + tail, 1))
+    only = examples[0] if len(examples) == 1 else ""
+
+    def show_ends(text: str) -> str:
+        if len(text) > 1000:
+            text = text[:500] + text[-500:]
+        size, plain = len(text), text.isalnum()
+        hidden = size - head - tail - (0 if plain else len(_UNCOUNTED(text)))
+        if hidden < least:
+            return HIDDEN
+        start, end = head, size - tail
+        if not plain:
+            if (head and not text[:start].isalnum()) or (tail and not text[end:].isalnum()):
+                places = [found.start() for found in _COUNTED.finditer(text)]
+                start, end = places[head - 1] + 1 if head else 0, places[-tail] if tail else size
+            if len(only) == size and _same_punctuation(only, text):
+                return text[:start] + _COUNTED.sub("*", text[start:end]) + text[end:]
+        return text[:start] + "*" * (hidden if hidden < _MAX_STARS else _MAX_STARS) + text[end:]
+
+    return show_ends
 
 
 def _same_punctuation(example: str, text: str) -> bool:
-    return not text.isalnum() and _COUNTED.sub("*", example) == _COUNTED.sub("*", text)
+    return _UNCOUNTED(example) == _UNCOUNTED(text) and _COUNTED.sub("*", example) == _COUNTED.sub("*", text)
 
 
 @lru_cache(maxsize=1024)

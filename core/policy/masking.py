@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from core.messages.policy import Mask
-from core.policy.mask_rules import hide, lookalikes
+from core.policy.mask_rules import hide, hider, lookalikes
 from core.policy.patterns import matcher, split_path
-from core.policy.recurrences import MAX_DEPTH, NESTING_LOST, TOO_DEEP, Recurrences, as_text
+from core.policy.recurrences import CONTAINERS, MAX_DEPTH, NESTING_LOST, TOO_DEEP, Recurrences, as_text
 
 STRUCK = "[secret]"
 
@@ -19,6 +19,9 @@ Rules = frozenset[str | None]
 Pending = frozenset[tuple[tuple[str, ...], str | None]]
 
 _NO_RULES: Rules = frozenset()
+_KEYS_REMEMBERED = 1024
+# Text with none of these has neither JSON nor a named value in it.
+_SIGN = re.compile(r'[:=：>\[{"]').search
 _JSON_START = re.compile(r'\s*[\[{"]').match
 # What stands between a field's name and its value in JSON, a repr, a query, a header, XML or a sentence.
 _SEPARATOR = r"""(?:\\{0,7}["']\s{0,20}[:=]>?\s{0,200}|[ \t]{0,3}[:=：][ \t]{0,8}|(?P<tag>>)\s{0,200})"""
@@ -38,7 +41,7 @@ def mask(value: Any, masks: Iterable[Mask]) -> Any:
 
 
 def strike(value: Any, secrets: Collection[str]) -> Any:
-    """A copy without the secrets that a target echoed."""
+    """The value without the secrets that a target echoed."""
     known = _secrets(frozenset(secrets)) if secrets else None
     return known.strike(value) if known else value
 
@@ -74,9 +77,10 @@ class _Plan:
         names = "|".join(f"({_label_pattern(name)})" for name in labels) or "(?!)"
         self.labels = re.compile(f"(?:{names}){_SEPARATOR}", re.IGNORECASE)
         self.lookalikes = [(pattern, rule) for rule in {each.rule for each in masks} if (pattern := lookalikes(rule))]
-        self.step = lru_cache(maxsize=2048)(self._step)
+        self.place = lru_cache(maxsize=256)(lambda pending, rules: _Place(self, pending, rules))
+        self.top = self.place(self.start, _NO_RULES)
 
-    def _step(self, pending: Pending, key: str) -> tuple[Pending, Rules]:
+    def step(self, pending: Pending, key: str) -> tuple[Pending, Rules]:
         """Go down one key: the paths that are still open, and the rules of those that end here."""
         rules: set[str | None] = set()
         # A flattened key such as `customer.phone` counts as the path that it spells.
@@ -85,6 +89,30 @@ class _Plan:
             rules.update(rule for path, rule in fitting if len(path) == 1)
             pending = frozenset((path[1:], rule) for path, rule in fitting if len(path) > 1)
         return pending, frozenset(rules)
+
+
+class _Place(dict[Any, "_Place"]):
+    """What holds at one place in a value. It maps each key to the place below, so a repeated key costs one look-up."""
+
+    def __init__(self, plan: _Plan, pending: Pending, rules: Rules) -> None:
+        self._plan, self.pending, self.rules = plan, pending, rules
+        self.hide = hider(rules) if rules else None
+
+    def __missing__(self, key: Any) -> "_Place":
+        pending, ended = self._plan.step(self.pending, str(key)[-500:])
+        below = self._plan.place(pending, self.rules | ended)
+        if len(self) >= _KEYS_REMEMBERED:
+            self.clear()
+        if isinstance(key, str) and len(key) <= 500:
+            self[key] = below
+        return below
+
+    @cached_property
+    def item(self) -> "_Place":
+        # A `*` in a path may stand for a list's items, or for their keys.
+        starred = [(path[1:], rule) for path, rule in self.pending if path[0] == "*"]
+        rules = self.rules | {rule for path, rule in starred if not path}
+        return self._plan.place(self.pending | {(path, rule) for path, rule in starred if path}, rules)
 
 
 def _label_pattern(name: str) -> str:
@@ -108,13 +136,13 @@ class Masker:
 
     def learn(self, value: Any) -> None:
         if self._masks:
-            self._walk(value, self._plan.start, _NO_RULES, 0)
+            self._walk(value, self._plan.top, 0)
 
     def apply(self, value: Any) -> Any:
         if not self._masks:
             return value
         self.changes = set()
-        masked = self._walk(value, self._plan.start, _NO_RULES, 0)
+        masked = self._walk(value, self._plan.top, 0)
         return self._seen.strike(masked) if self._seen else masked
 
     def apply_to_error(self, value: Any) -> Any:
@@ -130,48 +158,63 @@ class Masker:
                 for number in pattern.findall(text):
                     self._seen.add(number, hide(number, [rule]))
 
-    def _walk(self, value: Any, pending: Pending, rules: Rules, depth: int) -> Any:
-        if not isinstance(value, dict | list | tuple):
-            if rules and value is not None:
-                return self._hide(as_text(value), rules, learn=not isinstance(value, bool))
-            return self._text(value, pending, depth) if isinstance(value, str) else value
+    def _walk(self, value: Any, place: _Place, depth: int) -> Any:
+        """What has nothing to hide is shared with `value`, not copied."""
+        if not isinstance(value, CONTAINERS):
+            if place.hide and value is not None:
+                return self._hide(as_text(value), place.hide, learn=not isinstance(value, bool))
+            return self._text(value, place, depth) if isinstance(value, str) else value
         if depth >= MAX_DEPTH:
             self.changes.add(NESTING_LOST)
             return TOO_DEEP
-        if isinstance(value, dict):
-            masked = {}
-            for key, item in value.items():
-                below, ended = self._plan.step(pending, str(key)[-500:])
-                if key == "text" and isinstance(item, str) and ("uri" in value or value.get("type") == "text"):
-                    # The text of an MCP block or resource is a document of its own, as a whole result is.
-                    below |= self._plan.start
-                    if not item.lstrip().startswith(("{", "[")):
-                        self.learn_lookalikes(item)
-                masked[key] = self._walk(item, below, rules | ended if rules else ended, depth + 1)
-            return masked
-        # A `*` in a path may stand for a list's items, or for their keys.
-        starred = [(path[1:], rule) for path, rule in pending if path[0] == "*"]
-        if starred:
-            rules |= {rule for path, rule in starred if not path}
-            pending |= {(path, rule) for path, rule in starred if path}
-        return [self._walk(item, pending, rules, depth + 1) for item in value]
+        copy: Any = None
+        if not isinstance(value, dict):
+            place = place.item
+            for index, item in enumerate(value):
+                if (new := self._walk(item, place, depth + 1)) is not item:
+                    copy = copy or list(value)
+                    copy[index] = new
+            return copy or value
+        for key, item in value.items():
+            below = place[key]
+            if not isinstance(item, str):
+                new = self._walk(item, below, depth + 1)
+            elif key == "text" and ("uri" in value or value.get("type") == "text"):
+                new = self._document(item, below, depth + 1)
+            elif below.hide:
+                new = self._hide(item, below.hide)
+            else:
+                new = self._text(item, below, depth + 1)
+            if new is not item:
+                copy = copy or dict(value)
+                copy[key] = new
+        return copy or value
 
-    def _hide(self, text: str, rules: Rules, *, learn: bool = True) -> str:
-        # JSON inside text may spell half a surrogate pair, which nothing could store.
-        hidden = hide(text, rules).encode(errors="replace").decode()
+    def _document(self, text: str, place: _Place, depth: int) -> Any:
+        """The text of an MCP block or resource is a document of its own, as a whole result is."""
+        if not text.lstrip().startswith(("{", "[")):
+            self.learn_lookalikes(text)
+        return self._walk(text, self._plan.place(place.pending | self._plan.start, place.rules), depth)
+
+    def _hide(self, text: str, hide: Callable[[str], str], *, learn: bool = True) -> str:
+        if not (hidden := hide(text)).isascii():
+            # JSON inside text may spell half a surrogate pair, which nothing could store.
+            hidden = hidden.encode(errors="replace").decode()
         if learn and hidden != text:
             self._seen.add(text.strip(), hidden)
         return hidden
 
-    def _text(self, text: str, pending: Pending, depth: int) -> str:
+    def _text(self, text: str, place: _Place, depth: int) -> str:
+        if not _SIGN(text):
+            return text
         if _JSON_START(text) and depth < MAX_DEPTH:
             try:
                 inner = json.loads(text, object_pairs_hook=_without_repeats)
             except (ValueError, RecursionError):
                 pass
             else:
-                masked = self._walk(inner, pending, _NO_RULES, depth + 1)
-                return text if masked == inner else self._rewritten(text, masked)
+                masked = self._walk(inner, place, depth + 1)
+                return text if masked is inner or masked == inner else self._rewritten(text, masked)
         parts: list[str] = []
         done = 0
         while label := self._plan.labels.search(text, done):
@@ -222,7 +265,7 @@ class Masker:
         if kind == "bare":
             value = value.rstrip(".") or value
         start = found.start(kind) - found.start()
-        return found[0][:start] + self._hide(value, rules, learn=not wordy) + found[0][start + len(value) :]
+        return found[0][:start] + self._hide(value, hider(rules), learn=not wordy) + found[0][start + len(value) :]
 
 
 def _survives_as_float(number: str) -> bool:
