@@ -5,13 +5,16 @@ whether a literal in it is one of the masked values.
 """
 
 import asyncio
+import contextlib
+import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from cachetools import TTLCache
 from pydantic_core import from_json, to_json
 from sqlalchemy import Connection
 
@@ -37,6 +40,8 @@ MAX_ADDED_BYTES = 4 * 1024 * 1024
 _MAX_FIELDS, _MAX_PLACES = 40, 400
 # Its own threads, so that slow expressions never keep a target's reply waiting for one.
 _THREADS = ThreadPoolExecutor(4, "select")
+# The texts whose pages are being read. Making one takes seconds for a large result, and a page is a slice of it.
+_TEXTS: MutableMapping[Hashable, str] = TTLCache(96 * 1024 * 1024, ttl=600, getsizeof=sys.getsizeof)
 
 
 def query_of(select: str | None) -> Query | None:
@@ -90,7 +95,17 @@ class Selecting:
 
     async def text(self, reader: Caller, row: CallRow, query: Query | None) -> str:
         """What a result's pages add up to."""
-        catalog, stored = self.live.current, await self._stored(row)
+        catalog = self.live.current
+        # A reader counts only for its masks. A late reply gives the row another result, and another end.
+        key = (row.id, row.ended_at, catalog.version, reader_masks(catalog, reader, row), query and query.text)
+        text = _TEXTS.get(key) or await self._text(catalog, reader, row, query)
+        # One that is larger than the whole cache is refused.
+        with contextlib.suppress(ValueError):
+            _TEXTS[key] = text
+        return text
+
+    async def _text(self, catalog: Catalog, reader: Caller, row: CallRow, query: Query | None) -> str:
+        stored = await self._stored(row)
         if row.answer().data is None or (stored.overflow is None and query is None):
             raise NotFound("This call has no further pages.")
         if stored.overflow is not None and query is None and not reader_masks(catalog, reader, row):

@@ -169,7 +169,7 @@ def _replaced(value: Any, leaves: dict[Any, str], renamed: dict[str, str], depth
     if renamed and isinstance(value, dict) and not renamed.keys().isdisjoint(value):
         entries, copy = (copy or value).items(), {}
         for key, item in entries:
-            name = renamed.get(key, key)
+            name: Any = renamed.get(key, key)
             # Two keys may be masked alike, and neither entry may be lost.
             copy[free_key(name, copy) if name in copy else name] = item
     return copy or value

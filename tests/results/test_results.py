@@ -152,3 +152,22 @@ def test_a_fallback_tool_answers_only_for_a_caller_that_may_use_it(reach, backen
     assert (result["status"], result["data"], result["fallback"]) == ("succeeded", {"qty": 5}, "nightly")
     assert reach.call("stock", {"sku": "S1"}, key=reach.key(own))["status"] == "failed"
     assert [hit.query for hit in backend.hits("/nightly")] == [{"sku": "S1"}]
+
+
+def test_each_reader_gets_pages_under_the_masks_that_it_has_now(reach, backend, own):
+    tools = [tool("stock", f"{backend.url}/stock", max_result_bytes=1000)]
+    reach.configure({"tools": tools})
+    backend.on("/stock", [{"phone": f"1391234{n:04}", "city": f"Town {n}"} for n in range(200)])
+    path, auditor = f"/v1/calls/{reach.call('stock')['invocation_id']}/pages", reach.key(own, roles=["auditor"])
+
+    def first(key, **options):
+        return json.loads(reach.get(path, key=key, **options).json()["text"])[0]
+
+    whole = {"phone": "13912340000", "city": "Town 0"}
+    assert first(auditor) == whole
+    for field in whole:
+        policy = {"name": "private", "if": '"auditor" in caller.roles', "mask_fields": [field]}
+        reach.configure({"tools": tools, "policies": [policy]})
+        assert [first(key) for key in (None, auditor, None, auditor)] == [whole, {**whole, field: "****"}] * 2
+        assert first(auditor, select=f"[].{field}") == "****"
+    assert reach.get(path, key=reach.key(f"{own}x")).status_code == 404
