@@ -70,6 +70,7 @@ MOVED = {
     "app.connections": "app.runtime.connections",
     "app.console.mounting": "app.console.main",
     "app.console.pages.entrance": "app.console.pages.sign_in",
+    "app.console.pages.playground:LeftOut": "app.services.explain_discovery:LeftOut",
     "app.gateway": "app.runtime.gateway",
     "app.launcher": "app.runtime.launcher",
     "app.launcher:SWEEP_S": "app.jobs.sweep:SWEEP_S",

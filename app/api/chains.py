@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
@@ -5,6 +6,7 @@ from fastapi import APIRouter, Response
 from app.api.calls import KEY_HEADER
 from app.api.dependencies import CurrentCaller, CurrentOrigin, TheChains, WaitMs
 from app.api.responses import answer
+from app.console.language import translate
 from core.calls.requests import ChainRequest
 from core.chains.drawing import as_svg
 from core.chains.report import ChainResult
@@ -36,9 +38,18 @@ async def cancel_chain(chain_id: str, caller: CurrentCaller, chains: TheChains) 
 
 @router.get("/{chain_id}/topology", response_model=Topology, responses=_PICTURES)
 async def get_topology(
-    chain_id: str, caller: CurrentCaller, chains: TheChains, format: Literal["json", "svg", "mermaid"] = "json"
+    chain_id: str,
+    caller: CurrentCaller,
+    chains: TheChains,
+    format: Literal["json", "svg", "mermaid"] = "json",
+    language: Literal["en", "zh"] = "en",
 ) -> Topology | Response:
     topology = await chains.topology(caller, chain_id)
+    say = partial(translate, language)
     if format == "svg":
-        return Response(as_svg(topology), media_type="image/svg+xml; charset=utf-8", headers=_INERT)
-    return Response(as_mermaid(topology), media_type="text/plain", headers=_INERT) if format == "mermaid" else topology
+        return Response(as_svg(topology, say=say), media_type="image/svg+xml; charset=utf-8", headers=_INERT)
+    return (
+        Response(as_mermaid(topology, say), media_type="text/plain", headers=_INERT)
+        if format == "mermaid"
+        else topology
+    )

@@ -97,6 +97,11 @@ class Visit:
         """A neighbouring host can plant a cookie, but cannot make the browser lie about where a form came from."""
         return self.request.headers.get("sec-fetch-site", "none") in ("same-origin", "none")
 
+    def say(self, text: str, /, **values: object) -> str:
+        """In the reader's language."""
+        language = language_of(self.cookie("reach_language"), self.request.headers.get("accept-language", ""))
+        return translate(language, text, **values)
+
     def cookie(self, name: str) -> str:
         return self.request.cookies.get(name, "")
 

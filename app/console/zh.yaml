@@ -76,7 +76,6 @@ unhealthy: 不健康
 recent errors: 近期有错误
 probation: 观察期
 hidden: 已隐藏
-unused: 暂无调用
 ready: 就绪
 up: 正常
 down: 不可用
@@ -234,6 +233,77 @@ No other tool is relevant enough. Name the tool you expect to learn why it is mi
 See what an agent would be offered: 看看智能体会得到哪些工具
 Type a task in English or Chinese. The score is relevance weighed with each tool's health.: 用中文或英文输入任务。得分由相关度和工具的健康状况加权得出。
 
+# Tracing a call, trying a tool, and asking as an agent
+Until: 截止时间
+Clear the filters: 清除筛选条件
+? Names and ids must match exactly. You find only the calls that you may read, and that retention still keeps.
+: 名称和编号须完全一致。只能找到你有权查看且仍在保留期内的调用。
+no answer: 无答复
+With the reply: 答复附带的信息
+It is no longer kept, or only its owner may open it.: 文件已不再保留，或仅其所有者可以打开。
+Names that are no tool: 不存在的工具名
+Kind: 类型
+tool: 工具
+prompt: 提示词
+resources: 资源
+completion: 参数补全
+You cannot call it.: 你不能调用此工具。
+It needs your own account at {target}.: 需要先连接你的 {target} 账号。
+It will wait for approval by {roles}.: 调用后须等待 {roles} 审批。
+You have already sent this. It was not sent again.: 你已发送过相同的请求，本次没有重复发送。
+Send it again: 再发送一次
+"{n} more optional arguments": 另有 {n} 个选填参数
+One on each line: 每行一个
+"The id of a stored file. To store one:": 填写已上传文件的编号。上传命令：
+As the agent: 以哪个智能体的身份
+An id, or JSON: 用户编号或 JSON
+As {caller} of the tenant {tenant} would see it.: 以下是租户 {tenant} 的 {caller} 会看到的结果。
+Finds {argument} for {tool}: 可查到 {tool} 所需的 {argument}
+Matches {words}: 匹配词语：{words}
+Close in meaning: 语义相近
+Close to one of its examples: 与它的某个示例相近
+not allowed: 无权使用
+not relevant: 相关度不够
+withheld: 已移出工具发现
+other version: 其他版本
+no such tool: 没有此工具
+The caller has pinned another version of it.: 调用方固定使用它的另一个版本。
+It is a prompt or a resource, and discovery offers only tools.: 它是提示词或资源，而工具发现只推荐工具。
+An overlay hides it.: 它已被覆盖层隐藏。
+the only target: 唯一的目标
+Error rate: 错误率
+All others: 其他
+? A chain counts once, and so does each of its steps. Errors are calls that failed or whose outcome is unknown.
+: 调用链本身及其每个步骤各计一次。错误指失败或结果未知的调用。
+What it changed when it was published: 发布时的变更
+"From the version now served, that changes:": 相对于当前生效的版本，回滚将带来以下变更：
+That would change nothing.: 回滚不会带来任何变更。
+This gateway watches a folder. To go back, edit the files there.: 此网关的配置来自它监视的文件夹。如需回退，请修改其中的文件。
+apply: 发布
+rollback: 回滚
+
+# A chain and its picture
+What still stands: 仍然生效的写操作
+The chain did not succeed. These writes took effect, or may have, and were not undone.: 调用链未成功。以下写操作已经或可能已经生效，且未被撤销。
+No write of this chain still stands.: 此调用链没有遗留任何写操作。
+still stands: 仍然生效
+undone: 已撤销
+not undone: 未撤销
+not run: 未执行
+skipped: 已跳过
+undo {status}: 撤销{status}
+undo {step}: 撤销 {step}
+Chain {status}: 调用链{status}
+1 write still stands: 1 个写操作仍然生效
+"{n} writes still stand": "{n} 个写操作仍然生效"
+1 step: 1 个步骤
+"{n} steps": "{n} 个步骤"
+1 retry: 重试 1 次
+"{n} retries": 重试 {n} 次
+trimmed to {share}: 裁剪至 {share}
+at {target}: 目标 {target}
+critical path, {ms} ms: 关键路径 {ms} ms
+
 # The overview
 15m: 15 分钟
 1h: 1 小时
@@ -284,7 +354,6 @@ Published by: 发布人
 Team: 团队
 Approved by: 批准人
 Go back to this version: 回到此版本
-This undoes everything that was published after it.: 此后发布的所有变更都会被撤销。
 Why: 原因
 Roll back: 回滚
 

@@ -36,10 +36,14 @@ class FileAccess:
         return await self.files.save(owner, chunks, filename=filename, content_type=content_type, size=size)
 
     async def fetch(self, caller: Caller, file_id: str) -> tuple[File, AsyncIterator[bytes]]:
+        kept = await self.readable(caller, file_id)
+        return kept.file, await self.files.read(kept)
+
+    async def readable(self, caller: Caller, file_id: str) -> Kept:
         kept, owns = await self._find(caller, file_id)
         if not owns and not (caller.bound_user is None and await self._approves(caller, kept)):
             raise no_such_file()
-        return kept.file, await self.files.read(kept)
+        return kept
 
     async def delete(self, caller: Caller, file_id: str) -> None:
         _, owns = await self._find(caller, file_id)

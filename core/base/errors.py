@@ -108,7 +108,22 @@ class InvalidRequest(ReachError):
 
 
 class InvalidArguments(InvalidRequest):
+    """`fields` has what is wrong with each argument, by its JSON Pointer. The message says all of it."""
+
     code = "invalid_arguments"
+
+    def __init__(
+        self, message: str, *, retry_after_ms: int | None = None, fields: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message, retry_after_ms=retry_after_ms)
+        self.fields = fields or {}
+
+    def info(self) -> ErrorInfo:
+        return super().info().model_copy(update={"fields": list(self.fields)} if self.fields else {})
+
+
+def pointer_to(path: Sequence[str | int]) -> str:
+    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
 
 
 class InvalidChain(InvalidRequest):

@@ -10,7 +10,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from core.base.errors import InvalidArguments
+from core.base.errors import InvalidArguments, pointer_to
 from core.catalog.documents import KeyPath, Numeral, as_flag, as_number, as_text
 from core.catalog.problems import suggestion
 from core.catalog.tools import Tool
@@ -103,8 +103,9 @@ def validate_arguments(tool: Tool, arguments: Mapping[str, Any]) -> None:
             return
         causes = _causes(validator, tool, arguments)
     except ValueError:
-        causes = ["they hold something that is not valid JSON, or are nested too deeply"]
-    raise InvalidArguments(f"The arguments do not fit {tool.name}: {'; '.join(causes)}.")
+        causes = [("", "they hold something that is not valid JSON, or are nested too deeply")]
+    message = f"The arguments do not fit {tool.name}: {'; '.join(cause for _, cause in causes)}."
+    raise InvalidArguments(message, fields={pointer: cause for pointer, cause in causes if pointer})
 
 
 def has_more_values(value: Any, most: int) -> bool:
@@ -118,16 +119,24 @@ def has_more_values(value: Any, most: int) -> bool:
     return False
 
 
-def _causes(validator: jsonschema_rs.Validator, tool: Tool, arguments: Mapping[str, Any]) -> list[str]:
+def _causes(validator: jsonschema_rs.Validator, tool: Tool, arguments: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each with the pointer to its value."""
     if not has_more_values(arguments, MAX_EXPLAINED_VALUES):
-        return [_cause(error, tool) for error in islice(validator.iter_errors(arguments), MAX_REPORTED)]
+        return [
+            (_pointer(error), _cause(error, tool)) for error in islice(validator.iter_errors(arguments), MAX_REPORTED)
+        ]
     # Even the first error of a schema with alternatives holds every error of each.
     if not _ALTERNATIVES.search(json.dumps(tool.input_schema)):
         try:
             validator.validate(arguments)
         except jsonschema_rs.ValidationError as error:
-            return [_cause(error, tool)]
-    return [f"with over {MAX_EXPLAINED_VALUES:,} values, they are too many to say where. Send fewer to find out"]
+            return [(_pointer(error), _cause(error, tool))]
+    return [("", f"with over {MAX_EXPLAINED_VALUES:,} values, they are too many to say where. Send fewer to find out")]
+
+
+def _pointer(error: jsonschema_rs.ValidationError) -> str:
+    missing = [error.kind.property] if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required) else []
+    return pointer_to([str(key)[:100] for key in (*error.instance_path, *missing)])
 
 
 def _cause(error: jsonschema_rs.ValidationError, tool: Tool) -> str:

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from core.chains.drawing import HEIGHT, WIDTH, as_svg
+from core.chains.drawing import as_svg, box_of
 from core.chains.topology import Edge, Node, Topology, as_mermaid
 from tests.support.backend import Answer
 from tests.support.chains import step
@@ -43,7 +43,7 @@ def test_each_step_shows_its_figures_and_the_slow_path_is_critical(run, reach, b
 
 @st.composite
 def topologies(draw):
-    names = draw(st.lists(st.text(min_size=1, max_size=40), min_size=1, max_size=14, unique=True))
+    names = draw(st.lists(st.text(min_size=1, max_size=40), min_size=1, max_size=18, unique=True))
     pairs = [pair for pair in combinations(names, 2) if draw(st.integers(0, 3)) == 0]
     figures = {"status": "succeeded", "invocation_id": "1", "duration_ms": 1, "retries": 0, "trim_ratio": None}
     nodes = [Node(id=name, tool=name, target=name, **figures) for name in names]
@@ -56,12 +56,13 @@ def topologies(draw):
 def test_any_graph_is_drawn_inert_with_every_box_apart_and_on_the_page(topology):
     root = ElementTree.fromstring(as_svg(topology))
     assert {element.tag.split("}")[1] for element in root.iter()} <= {"svg", "rect", "text", "path", "g", "title"}
+    width, height, _ = box_of(topology)
     corners = [tuple(map(float, re.findall(r"[-\d.]+", box.get("transform")))) for box in root.findall("{*}g")]
     assert len(corners) == len(topology.nodes)
     assert all(
-        0 <= x <= float(root.get("width")) - WIDTH and 0 <= y <= float(root.get("height")) - HEIGHT for x, y in corners
+        0 <= x <= float(root.get("width")) - width and 0 <= y <= float(root.get("height")) - height for x, y in corners
     )
-    assert all(abs(a[0] - b[0]) >= WIDTH or abs(a[1] - b[1]) >= HEIGHT for a, b in combinations(corners, 2))
+    assert all(abs(a[0] - b[0]) >= width or abs(a[1] - b[1]) >= height for a, b in combinations(corners, 2))
     mermaid = as_mermaid(topology)
     assert mermaid.count('"') == 2 * len(topology.nodes)
     assert len(mermaid.splitlines()) == len(topology.nodes) + len(topology.edges) + 2

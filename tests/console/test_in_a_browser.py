@@ -137,6 +137,12 @@ def test_a_change_is_reviewed_by_its_diff_and_rolled_back(page, gateway, shop):
 
     page.goto("/console/versions")
     page.get_by_role("link", name="#1", exact=True).click()
+    # What it changed at the time was to add every tool. From the version now served, only the words change.
+    expect(page.locator("#undoing del")).to_have_text(["− description: Pay an order back."])
+    expect(page.locator("#undoing ins")).to_have_text(["+ description: Refund an order."])
+    planned = gateway.get("/v1/registry/rollback", key=author, version="1").json()
+    assert (planned["base"], planned["version"]) == (gateway.catalog()["version"], before)
+    assert [(it["section"], it["name"]) for it in planned["changes"]] == [("tools", "refund")]
     page.get_by_label("Why").fill("The old words were better.")
     press(page, "Roll back")
     expect(page.locator("#status")).to_have_text("pending approval")

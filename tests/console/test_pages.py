@@ -110,7 +110,7 @@ def test_tools_are_listed_by_permission_and_any_name_has_a_page(person, gateway)
 )
 def test_the_playground_says_why_a_tool_was_left_out(person, gateway, asked, why):
     page = person(gateway.finance_key).get("discover", params={"task": "look up and refund an order", **asked})
-    assert why in words(page).partition("Left out")[2]
+    assert why in words(page).partition("Left out")[2].replace("not relevant ", "")
 
 
 def test_calls_are_filtered_and_a_bad_filter_is_named(person, gateway):

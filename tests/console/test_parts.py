@@ -1,5 +1,6 @@
 import json
 import re
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,12 +10,15 @@ from hypothesis import strategies as st
 
 import app.console
 from app.api.prefix import UnderPrefix, own_path
-from app.console.fields import arguments_from
+from app.console.fields import MAX_FIELDS, arguments_from, faults_by_field, fields_of
 from app.console.formats import url
-from app.console.language import CHINESE, language_of
+from app.console.language import CHINESE, language_of, translate
 from app.console.plots import Scale
+from app.console.visit import templates
 from app.services.record_views import STATUSES
 from core.base.errors import InvalidRequest
+from core.discovery.messages import Why
+from tests.console.workshop import SHIPMENT
 
 TEMPLATES = "".join(path.read_text() for path in Path(app.console.__file__).with_name("templates").iterdir())
 NUMBER = {"properties": {"n": {"anyOf": [{"type": "number"}, {"type": "null"}]}}}
@@ -85,3 +89,35 @@ def test_a_plot_holds_all_its_values(values):
     scale = Scale.over(values)
     assert scale.top % 2 == 0 and all(0 <= scale.height(value or 0) <= 100 for value in values)
     assert len(re.findall("[ML]", scale.line(values))) == sum(value is not None for value in values)
+
+
+def test_nested_arguments_get_fields_of_their_own_with_the_required_ones_first():
+    fields = fields_of(SHIPMENT)
+    assert [field.name for field in fields[:3]] == ["to", "kilos", "option0"]
+    assert [it.key for it in fields[0].fields] == ["argument.to/zip", "argument.to/floor"]
+    typed = {"argument.to/zip": "01234", "argument.return_to/zip": "", "argument.labels": "007\n\n fragile \n"}
+    assert arguments_from(SHIPMENT, typed) == {"to": {"zip": "01234"}, "labels": ["007", "fragile"]}
+    with pytest.raises(InvalidRequest) as refused:
+        arguments_from(SHIPMENT, {"argument.to/floor": "x", "argument.kilos": "y"})
+    assert list(faults_by_field(fields, refused.value)) == ["argument.to/floor", "argument.kilos"]
+
+
+def test_a_schema_that_holds_itself_gives_a_form_of_bounded_size():
+    node = {"type": "object", "properties": {f"a/{n}": {"allOf": [{"$ref": "#"}] * 2} for n in range(40)}}
+    keys = [it.key for field in fields_of(node) for it in field.within()]
+    assert 40 < len(keys) == len(set(keys)) <= MAX_FIELDS
+    assert fields_of({"$ref": "#", "allOf": [{"$ref": "#"}]}) == []
+
+
+@pytest.mark.parametrize(
+    ("language", "told"),
+    [
+        ("en", ["Finds id for close", "Matches ticket, open", "Close in meaning", "Close to one of its examples"]),
+        ("zh", ["可查到 close 所需的 id", "匹配词语：ticket, open", "语义相近", "与它的某个示例相近"]),
+    ],
+)
+def test_each_reason_for_offering_a_tool_is_told(language, told):
+    why = Why(words=("ticket", "open"), meaning=True, example=True, needed_by={"tool": "close", "argument": "id"})
+    parts = templates.get_template("parts.html").make_module({"t": partial(translate, language)})
+    assert re.findall(">([^<]+)</span>", str(parts.why(why))) == told
+    assert why.model_fields_set == Why.model_fields.keys(), "a new reason needs its words"

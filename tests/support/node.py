@@ -19,6 +19,7 @@ NODE_PACKAGES = (
     "@modelcontextprotocol/server-filesystem@2026.8.31",
 )
 OIDC_PROVIDER = "oidc-provider@9.16.1"
+AXE = "axe-core@4.14.1"
 NODE_22 = "nodejs 22.*"
 GIT_SERVER = "mcp-server-git==2026.10.19"
 

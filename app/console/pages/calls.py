@@ -1,31 +1,46 @@
 """Calls, sessions and chains."""
 
+import asyncio
 import re
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, Query, Response
 
 from agent_reach import Result
-from app.api.dependencies import Cursor, TheApprovals, TheCalls, TheChains, TheRecords, TheSessions
+from app.api.dependencies import (
+    Cursor,
+    TheApprovals,
+    TheCalls,
+    TheChains,
+    TheFileAccess,
+    TheRecords,
+    TheSessions,
+    TheTools,
+)
 from app.api.records import CallExport, export_calls
 from app.console.fields import arguments_from, fields_of, read_json
 from app.console.formats import url
+from app.console.pages.tools import shown_tool
 from app.console.visit import TheVisit, Visit, go_to
 from app.services.calls import Input, Resolution
 from app.services.read_access import owns
-from app.services.record_views import STATUSES, CallFilter, CallSummary
-from core.base.errors import Forbidden, NotFound
+from app.services.record_views import STATUSES, CallDetail, CallFilter, CallSummary, is_age
+from core.base.errors import Forbidden, NotFound, SwitchedOff
 from core.base.paging import Page
 from core.calls.admission import Origin
 from core.calls.requests import Label
 from core.catalog.schemas import BadSchema, check_input_schema
 from core.chains.drawing import as_svg
+from core.files.handles import handles_in
+from core.store.calls import CallRow
 
 router = APIRouter()
 
 # A wider topology gets the whole page.
 _COLUMN_PX = 800
+_MOST_FILES = 20
 
 
 @dataclass(frozen=True)
@@ -33,11 +48,20 @@ class _Parts:
     approvals: TheApprovals
     calls: TheCalls
     chains: TheChains
+    files: TheFileAccess
     records: TheRecords
     sessions: TheSessions
+    tools: TheTools
 
 
 _TheParts = Annotated[_Parts, Depends()]
+
+
+class ShownFile(NamedTuple):
+    id: str
+    about: dict[str, Any] | None
+    # It is still kept, and the reader may fetch it.
+    opens: bool
 
 
 def _filters(visit: Visit) -> dict[str, str]:
@@ -45,11 +69,19 @@ def _filters(visit: Visit) -> dict[str, str]:
 
 
 async def _list(visit: Visit, parts: _Parts, part: str, cursor: str | None, **fixed: str) -> Response:
-    found = Page[CallSummary](items=[])
+    found, filters, moments = Page[CallSummary](items=[]), _filters(visit), {}
     with visit.trying():
-        wanted = CallFilter.model_validate({**_filters(visit), **fixed})
+        wanted = CallFilter.model_validate({**filters, **fixed})
+        # The page's script writes these in the reader's zone.
+        moments = {name: getattr(wanted, name) for name in ("since", "until") if not is_age(filters.get(name, ""))}
         found = await parts.records.search(visit.caller, wanted, cursor=cursor)
-    return await visit.page("calls.html", part=part, found=found, filters=_filters(visit), statuses=STATUSES)
+    return await visit.page("calls.html", part=part, found=found, filters=filters, moments=moments, statuses=STATUSES)
+
+
+async def _search_instead(visit: Visit, parts: _Parts, missing: NotFound, wanted_id: str) -> Response:
+    """It may be another kind of id, or have a slip in it."""
+    visit.problem, visit.query = missing, {"id": wanted_id}
+    return await _list(visit, parts, "calls", None)
 
 
 @router.get("/calls")
@@ -76,24 +108,57 @@ async def call_page(visit: TheVisit, parts: _TheParts, call_id: str) -> Response
         try:
             await parts.approvals.inspect(visit.caller, call_id)
         except (NotFound, Forbidden):
-            raise missing from None
+            return await _search_instead(visit, parts, missing, call_id)
         return go_to(url("approvals", call_id))
-    picture = None
-    if call.kind == "chain" and (await parts.calls.readable(visit.caller, call_id)).outline:
-        topology = await parts.chains.topology(visit.caller, call_id)
-        picture = as_svg(topology, lambda node: url("calls", node.invocation_id) if node.invocation_id else None)
-    width = re.search(r'width="(\d+)', picture or "")
-    broad = width is not None and int(width[1]) > _COLUMN_PX
-    may_answer = False
-    if not call.result.ended:
-        # A chain's record does not know of its steps' questions.
-        row = await parts.calls.readable(visit.caller, call_id)
-        may_answer = owns(visit.caller, row)
-        if row.asked_below:
-            call.result = await parts.calls.get(visit.caller, call_id, 0, Origin())
-            call.status = call.result.status
-    fields = fields_of(_form_of(call.result)) if may_answer else []
-    return await visit.page("call.html", call=call, picture=picture, broad=broad, may_answer=may_answer, fields=fields)
+    row = await parts.calls.readable(visit.caller, call_id)
+    # A chain's record does not know that one of its steps waits for a person.
+    if row.asked_below or row.paused:
+        call.result = await parts.calls.get(visit.caller, call_id, 0, Origin())
+        call.status = call.result.status
+    may_answer = not call.result.ended and owns(visit.caller, row)
+    has_page = False
+    # A caller that is switched off has no tools, and still reads its calls.
+    with suppress(SwitchedOff):
+        has_page = shown_tool(parts.tools, visit.caller, call.tool)[0] is not None
+    return await visit.page(
+        "call.html",
+        call=call,
+        is_write=row.is_write,
+        tool_has_page=has_page,
+        may_answer=may_answer,
+        fields=fields_of(_form_of(call.result)) if may_answer else [],
+        files=await _files_of(visit, parts, call),
+        **await _as_a_chain(visit, parts, row),
+    )
+
+
+async def _as_a_chain(visit: Visit, parts: _Parts, row: CallRow) -> dict[str, Any]:
+    if row.kind != "chain" or not row.outline:
+        return {"topology": None, "picture": None, "made": {}}
+    topology = await parts.chains.topology(visit.caller, row.id)
+    picture = await asyncio.to_thread(
+        as_svg, topology, lambda node: url("calls", node.invocation_id) if node.invocation_id else None, visit.say
+    )
+    width = re.search(r'width="(\d+)', picture)
+    return {
+        "topology": topology,
+        "picture": picture,
+        "broad": width is not None and int(width[1]) > _COLUMN_PX,
+        "made": {name: it for it in topology.calls for name in (it.invocation_id, it.undo_invocation_id)},
+    }
+
+
+async def _files_of(visit: Visit, parts: _Parts, call: CallDetail) -> list[ShownFile]:
+    """Those that it was given, then those that it brought back."""
+    brought = {it["file"]: it for it in getattr(call.result, "files", None) or ()}
+    shown = []
+    for file_id in list(dict.fromkeys([*handles_in(call.arguments), *brought]))[:_MOST_FILES]:
+        about, opens = brought.get(file_id), False
+        with suppress(NotFound, SwitchedOff):
+            kept = await parts.files.readable(visit.caller, file_id)
+            about, opens = about or kept.file.model_dump(), True
+        shown.append(ShownFile(file_id, about, opens))
+    return shown
 
 
 def _form_of(result: Result) -> dict[str, Any]:
@@ -135,5 +200,8 @@ async def settle_or_cancel(visit: TheVisit, parts: _TheParts, call_id: str) -> R
 async def session_page(
     visit: TheVisit, parts: _TheParts, id: Label, tenant: str | None = None, cursor: Cursor = None
 ) -> Response:
-    session = await parts.sessions.replay(visit.caller, id, tenant=tenant, cursor=cursor)
+    try:
+        session = await parts.sessions.replay(visit.caller, id, tenant=tenant, cursor=cursor)
+    except NotFound as missing:
+        return await _search_instead(visit, parts, missing, id)
     return await visit.page("session.html", session=session, tenant=tenant)

@@ -16,15 +16,13 @@ from app.api.dependencies import (
     TheTargets,
 )
 from app.api.health import VERSION
+from app.console.health import TARGET_STATES, target_states
 from app.console.visit import TheVisit, Visit
 from app.services.record_views import CallFilter
 from core.base.errors import Forbidden
 from core.store.discovery import last_evaluation
 
 router = APIRouter()
-
-# The worst first.
-_TARGET_STATES = ("breaker_open", "down", "up", "unchecked")
 
 
 @dataclass(frozen=True)
@@ -54,21 +52,9 @@ async def overview(
 
 
 async def _state(visit: Visit, parts: _Parts) -> dict[str, Any]:
-    catalog, health = parts.live.current, parts.targets.health
-    broken = await parts.targets.breakers.open_among(catalog.targets.values())
-    targets = [
-        (
-            target,
-            "breaker_open"
-            if name in broken
-            else "down"
-            if health.is_down(target)
-            else "up"
-            if target.health
-            else "unchecked",
-        )
-        for name, target in catalog.targets.items()
-    ]
+    catalog = parts.live.current
+    states = await target_states(parts.targets, catalog.targets.values())
+    targets = [(target, states[name]) for name, target in catalog.targets.items()]
     return {
         "release": VERSION,
         "catalog": catalog,
@@ -76,7 +62,7 @@ async def _state(visit: Visit, parts: _Parts) -> dict[str, Any]:
         "config_problems": parts.live.problems,
         "parts_down": await parts.readiness.parts_down(),
         "switches": list(parts.switches.off.values()),
-        "targets": sorted(targets, key=lambda it: (_TARGET_STATES.index(it[1]), it[0].name)),
+        "targets": sorted(targets, key=lambda it: (TARGET_STATES.index(it[1]), it[0].name)),
         "quotas": sorted(await parts.quotas.usage(catalog), key=lambda usage: -usage.used / max(usage.limit, 1)),
         "evaluation": await parts.store.read(last_evaluation),
     }
