@@ -10,6 +10,7 @@ from core.base.errors import NotFound, UnknownTool
 from core.base.model import Frozen
 from core.base.paging import MAX_PAGE, Page
 from core.calls.requests import Comment, Label
+from core.discovery.browsing import Browsed, BrowseRequest
 from core.discovery.messages import MAX_BATCH, Discovered, DiscoverOptions, DiscoverRequest
 from core.discovery.records import DAY_S
 from core.discovery.service import Discovery
@@ -75,6 +76,12 @@ async def discover_batch(body: Batch, caller: CurrentCaller, tools: TheTools) ->
     for start in range(0, len(requests), AT_ONCE):
         results += await asyncio.gather(*(tools.discover(caller, one) for one in requests[start:][:AT_ONCE]))
     return BatchAnswer(results=results)
+
+
+@router.post("/browse")
+async def browse(caller: CurrentCaller, tools: TheTools, body: BrowseRequest | None = None) -> Browsed:
+    """The groups of the caller's tools, one group's tools, or one tool in full."""
+    return await tools.browse(caller, body or BrowseRequest())
 
 
 @router.get("/discoveries/sample")

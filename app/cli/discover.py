@@ -8,6 +8,8 @@ import typer
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, json_option, print_json, print_table, printable
 from core.base.errors import InvalidRequest
 
+AsSignatures = Annotated[bool, typer.Option("--signatures", help="Print the tools as typed Python, for a script.")]
+
 
 class Override(StrEnum):
     kept = "kept"
@@ -41,6 +43,7 @@ def discover(
     on_behalf_of: Annotated[str | None, typer.Option("--as", help="For admins: ask for the key of this name.")] = None,
     tenant: Annotated[str | None, typer.Option(help="That key's tenant, if it is not yours.")] = None,
     expect: Annotated[str | None, typer.Option(metavar="TOOL", help="Say why this tool is left out.")] = None,
+    signatures: AsSignatures = False,
 ) -> None:
     """Find the tools that fit a task."""
     body = {
@@ -48,6 +51,7 @@ def discover(
         "max_tools": max_tools,
         "max_tokens": max_tokens,
         "user": json_option(user, "--user"),
+        **({"signatures": True} if signatures else {}),
     }
     why = {name: it for name, it in (("on_behalf_of", on_behalf_of), ("tenant_id", tenant), ("tool", expect)) if it}
     answer = client(url, api_key).request("POST", "/v1/explain/discovery" if why else "/v1/discover", json=body | why)
@@ -65,6 +69,8 @@ def _print_offer(answer: dict[str, Any], show_arguments: bool) -> None:
         typer.echo(f"warning: {printable(warning)}", err=True)
     if not answer["tools"]:
         return typer.echo(printable(answer["reason"]))
+    if answer.get("signatures"):
+        return typer.echo(printable(answer["signatures"]), nl=False)
     rows = [tool | {"score": f"{tool['score']:.2f}"} for tool in answer["tools"]]
     print_table(rows, ["score", "name", "description"])
     if show_arguments:

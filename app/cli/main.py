@@ -9,6 +9,7 @@ from agent_reach import GatewayError
 from app.cli import (
     approvals,
     backup,
+    browse,
     calls,
     chain,
     config,
@@ -69,6 +70,7 @@ _add(
 _add(
     "Use",
     discover.discover,
+    browse.browse,
     calls.tools,
     calls.call,
     chain.chain,

@@ -5,12 +5,13 @@ from typing import Any, Literal
 import mcp_types as types
 from pydantic import AliasChoices, Field
 
+from agent_reach import browsing
 from core.base.model import Frozen
 from core.calls.requests import MAX_WAIT_MS, Label
 from core.catalog.repair import unquoted as unquoted
 
 SEARCH, CALL, CHAIN, RESULT, CANCEL = "search_tools", "call_tool", "run_chain", "get_result", "cancel_call"
-ANSWER = "answer_call"
+ANSWER, BROWSE = "answer_call", browsing.NAME
 # Below the 60 s after which most clients give up on a request.
 WAIT_MS = 25_000
 FOLLOW_UP_WAIT_MS = 10_000
@@ -69,6 +70,7 @@ _SENDING = {
 }
 _HANDLE = {"invocation_id": _field("string", "From the answer to a call or a chain.")}
 _SELECT = {"select": _field("string", "JMESPath, to get only part of the data, such as items[].{id: id, n: name}.")}
+_SIGNATURES = {"signatures": _field("boolean", "Give the tools as typed Python with their results, for a script.")}
 _STEP = {
     "type": "object",
     "properties": {
@@ -112,8 +114,17 @@ FIXED = [
         {
             "task": _field("string", "What needs doing, in plain words."),
             "max_tools": _field("integer", "The most tools to return. Default 8."),
+            **_SIGNATURES,
             **_CONTEXT,
         },
+        readOnlyHint=True,
+        openWorldHint=False,
+    ),
+    _tool(
+        BROWSE,
+        browsing.DESCRIPTION,
+        {**browsing.ARGUMENTS, **_SIGNATURES, "user": _CONTEXT["user"]},
+        required=0,
         readOnlyHint=True,
         openWorldHint=False,
     ),

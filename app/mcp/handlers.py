@@ -16,6 +16,7 @@ from agent_reach import Result, Status
 from agent_reach.names import REWRITTEN, Renaming
 from app.mcp import builtin_tools, elicitation, results
 from app.mcp.address import lists_all, longest_wait_ms
+from app.mcp.browsing import of_browsed
 from app.mcp.clients import Context, asks_for_task, is_2025
 from app.mcp.driver import Driver
 from app.mcp.files import add_files
@@ -30,6 +31,7 @@ from core.base.errors import InvalidArguments, InvalidRequest, ReachError, Unava
 from core.calls.admission import Origin
 from core.calls.requests import CallRequest, ChainRequest, RequestContext
 from core.catalog.live import LiveCatalog
+from core.discovery.browsing import BrowseRequest
 from core.discovery.messages import DiscoverRequest
 from core.store.database import StoreDown
 
@@ -84,6 +86,7 @@ class Handlers:
         self._chains = replace(chains, calls=self._calls)
         self._builtin = {
             builtin_tools.SEARCH: self._search,
+            builtin_tools.BROWSE: self._browse,
             builtin_tools.CALL: self._call,
             builtin_tools.CHAIN: self._chain,
             builtin_tools.RESULT: self._result,
@@ -239,6 +242,12 @@ class Handlers:
         if not (await asyncio.wait([search], timeout=limit_s))[0]:
             raise Unavailable("The search takes longer than this connection waits.", retry_after_ms=1000)
         return results.of_search(search.result())
+
+    async def _browse(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
+        # A model that was told to state a session does so everywhere.
+        given = {name: it for name, it in arguments.items() if name not in ("session_id", "request_id")}
+        request, _ = asking.read(BrowseRequest, self._owned(_renamed(given, "name", "tool")))
+        return await asyncio.to_thread(of_browsed, await self._tools.browse(asking.caller, request), request.cursor)
 
     async def _call(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         fields = self._owned({"wait_ms": builtin_tools.WAIT_MS, **_renamed(arguments, "name", "tool")})

@@ -14,7 +14,7 @@ from activities.results.shaping import READ_ON
 from agent_reach import Result, Status
 from agent_reach.names import Renaming
 from agent_reach.prose import CHECK_AGAIN, describe_error, describe_files, describe_result
-from app.mcp.builtin_tools import ANSWER, RESULT
+from app.mcp.builtin_tools import ANSWER, BROWSE, RESULT
 from app.mcp.listing import AS_THEY_ARE
 from app.services.calls import ResultPage
 from core.base.errors import ReachError
@@ -99,7 +99,11 @@ def of_refusal(refusal: ReachError, names: Renaming = AS_THEY_ARE) -> types.Call
 
 def of_search(found: Discovered) -> types.CallToolResult:
     said: dict[str, Any] = {"tools": [tool.model_dump(exclude={"example"}) for tool in found.tools]}
-    said |= {key: value for key, value in (("reason", found.reason), ("warnings", list(found.warnings))) if value}
+    reason = found.reason and found.reason.replace("browse the groups of tools", f"browse the tools with {BROWSE}")
+    said |= {key: value for key, value in (("reason", reason), ("warnings", list(found.warnings))) if value}
+    if found.signatures:
+        said |= {"tools": [{"name": tool.name} for tool in found.tools], "signatures": found.signatures}
+        return _answer("".join(f"# {warning!r}\n" for warning in found.warnings) + found.signatures, said)
     return _answer(to_json(said).decode(), said)
 
 

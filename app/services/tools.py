@@ -1,5 +1,6 @@
 """The tools that a caller may see: listed, or found by task."""
 
+import asyncio
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
 from core.catalog.offerings import only_tools
 from core.catalog.tools import Action, Idempotency, Tool
+from core.discovery.browsing import Browsed, BrowseRequest, one_page, one_tool
 from core.discovery.messages import Discovered, DiscoverRequest
 from core.discovery.service import Discovery
 from core.policy.access import subject_for, visible_tools
@@ -74,10 +76,20 @@ class Tools:
 
     def get(self, caller: Caller, name: str) -> ToolView:
         catalog, _, allowed = self.visible(caller)
+        return ToolView.of(self._named(catalog, caller, allowed, name))
+
+    async def browse(self, caller: Caller, request: BrowseRequest) -> Browsed:
+        catalog, subject, allowed = self.visible(caller, request.user)
+        if request.tool:
+            tool = self._named(catalog, caller, allowed, request.tool)
+            return await asyncio.to_thread(one_tool, catalog, subject, tool, request)
+        return await asyncio.to_thread(one_page, catalog, subject, only_tools(catalog, allowed), request)
+
+    def _named(self, catalog: Catalog, caller: Caller, allowed: frozenset[str], name: str) -> Tool:
         name = self.pins.resolve(catalog, caller, name)
         if name not in only_tools(catalog, allowed):
             raise UnknownTool("No tool of that name is open to you.")
-        return ToolView.of(catalog.tools[name])
+        return catalog.tools[name]
 
     async def discover(self, caller: Caller, request: DiscoverRequest) -> Discovered:
         catalog, subject, allowed = self.visible(caller, request.user)

@@ -26,6 +26,7 @@ class DiscoverOptions(Asked):
 
     max_tools: int = Field(default=8, ge=1, description=f"The most tools to offer. More is lowered to {MAX_TOOLS}.")
     max_tokens: int | None = Field(default=None, gt=0, description="A budget for the offered tools' definitions.")
+    signatures: bool = Field(default=False, description="Also give the tools as typed Python, for a script.")
     user: dict[str, Any] | None = Field(default=None, description="The person behind the agent.")
     session_id: Label | None = Field(default=None, description="The conversation, for its replay.")
     request_id: Label | None = Field(
@@ -73,6 +74,7 @@ class Discovered(Frozen):
     tools: tuple[OfferedTool, ...]
     tokens: int = Field(default=0, description="An estimate of what these tools' definitions cost in a prompt.")
     tokens_saved: int = Field(default=0, description="Against the definitions of every tool that the caller may use.")
+    signatures: str | None = Field(default=None, description="The tools as typed Python, if that was asked for.")
     reason: str | None = Field(default=None, description="Why no tool is offered.")
     warnings: tuple[str, ...] = ()
     cached: bool = Field(default=False, description="Whether the task's similarities came from the cache.")

@@ -106,7 +106,7 @@ def _threshold(found: Found, catalog: Catalog) -> float:
 
 
 def _nothing_fits(found: Found, catalog: Catalog) -> str:
-    advice = "Describe the action and its object in other words, or list the tools."
+    advice = "Describe the action and its object in other words, or browse the groups of tools."
     if not found.matches:
         return f"No tool that you may use matches this task. {advice}"
     threshold = _threshold(found, catalog)

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from core.discovery.shapes import resolve
+
 MAX_DEPTH = 12
 MAX_VALUES = 200
 FORMATS = {
@@ -41,7 +43,7 @@ class _Sampler:
             if isinstance(schema.get(key), list) and schema[key]:
                 return schema[key][0]
         if isinstance(reference := schema.get("$ref"), str):
-            return self.value(self._resolve(reference), name, depth + 1)
+            return self.value(resolve(self._root, reference), name, depth + 1)
         for key in ("allOf", "anyOf", "oneOf"):
             if isinstance(parts := schema.get(key), list) and parts:
                 return self._combined(schema, key, parts, name, depth)
@@ -78,12 +80,6 @@ class _Sampler:
                 : int(_bound(schema, "maxLength", 100))
             ]
         return False if kind == "boolean" else None
-
-    def _resolve(self, reference: str) -> Any:
-        node: Any = self._root
-        for part in reference.split("/")[1:]:
-            node = node.get(part.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-        return node if reference.startswith("#") else None
 
 
 def _bound(schema: dict[str, Any], key: str, default: float) -> float:

@@ -22,6 +22,7 @@ from core.discovery.messages import Discovered, DiscoverRequest
 from core.discovery.offering import depth_for, offer
 from core.discovery.records import DAY_S, Records
 from core.discovery.searching import Searcher
+from core.discovery.signatures import with_signatures
 from core.discovery.standing import Standings
 from core.discovery.teaching import Teaching
 from core.messages.event import Notify
@@ -82,7 +83,10 @@ class Discovery:
             found, all_tokens, warning, cached = await self._searcher.search(
                 request.task, allowed, withheld, depth, lessons
             )
-            answer = offer(found, catalog, self.records.by_tool, request, all_tokens)
+            asked = request.model_copy(update={"max_tokens": None}) if request.signatures else request
+            answer = offer(found, catalog, self.records.by_tool, asked, all_tokens)
+            if request.signatures:
+                answer = await asyncio.to_thread(with_signatures, answer, catalog, subject, request.max_tokens)
             warnings = (warning, BEHIND if indexed.catalog.version != catalog.version else None, *answer.warnings)
             answer = answer.model_copy(update={"cached": cached, "warnings": tuple(filter(None, warnings))})
         if request.session_id or request.request_id:
@@ -155,5 +159,5 @@ def _none_to_search(catalog: Catalog, allowed: frozenset[str]) -> str:
     if not catalog.tools:
         return "No tools are registered."
     if allowed:
-        return "Every tool that you may use has been taken out of discovery. They can still be called by name."
+        return "Every tool that you may use has been taken out of discovery. They can be browsed, and called by name."
     return "Your credential and user allow no tool. Ask an admin for a role or a permission."

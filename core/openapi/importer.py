@@ -12,15 +12,16 @@ from core.catalog.writer import check_import_name, fault_in
 from core.openapi.arguments import Arguments
 from core.openapi.document import Document, Node, Unsupported, mapping, prose
 from core.openapi.endpoints import Endpoint, endpoints_of, inputs_of, names_of
+from core.openapi.outlines import MAX_RESULT_FIELDS as MAX_RESULT_FIELDS
+from core.openapi.outlines import outline_of
 from core.openapi.replies import reply_headers, reply_limits
-from core.openapi.schemas import Schemas, types_of
+from core.openapi.schemas import Schemas
 from core.openapi.security import Access, Security, UnsupportedScheme, key_headers
 from core.openapi.servers import base_url_of
 from core.openapi.standalone import Standalone
 from core.openapi.user_auth import scope_of
 
 MAX_DESCRIPTION = 1000
-MAX_RESULT_FIELDS = 40
 # Characters of referenced schemas: for the whole import, and the least and the most for one tool.
 SCHEMA_BUDGET, MIN_TOOL_BUDGET, MAX_TOOL_BUDGET = 6_000_000, 4_000, 64_000
 
@@ -167,22 +168,14 @@ class _Importer:
         return tool
 
     def _output_schema(self, endpoint: Endpoint) -> Node | None:
-        """Only the top fields and their types: enough to choose `fields_preserved`, or to write a chain."""
+        """Only an outline: enough to choose `fields_preserved`, or to write a chain or a script."""
         responses = mapping(endpoint.operation.get("responses"))
         try:
             response = self.document.resolve(responses.get(min((it for it in responses if it[:1] == "2"), default="")))
         except Unsupported:
             return None
         media = (mapping(it) for name, it in mapping(response.get("content")).items() if is_json_type(name))
-        schema = self.results.opened(self.results.convert(next(media, response).get("schema")))
-        is_list = types_of(schema) == {"array"}
-        shape = self.results.shape(schema.get("items", {}) if is_list else schema)
-        if not shape or not shape.properties:
-            return None
-        fields = {name: self.results.opened(it) for name, it in list(shape.properties.items())[:MAX_RESULT_FIELDS]}
-        types = {name: {"type": it["type"]} if "type" in it else {} for name, it in fields.items()}
-        outline = {"type": "object", "properties": types}
-        return {"type": "array", "items": outline} if is_list else outline
+        return outline_of(self.results, self.results.convert(next(media, response).get("schema")))
 
     def _finish_user_auth(self, accesses: list[Access]) -> None:
         """A user grants access once, so the scopes are those of all the tools together."""

@@ -9,6 +9,7 @@ from agent_reach.files import File
 from agent_reach.results import ErrorInfo, Next, Result, Status
 
 if TYPE_CHECKING:
+    from agent_reach.browsing import Browsed
     from agent_reach.clients import AsyncReachClient, ReachClient
     from agent_reach.errors import GatewayError
     from agent_reach.records import ChainResult, Page, TextPage
@@ -19,7 +20,7 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        homes = ("records", "tools", "errors", "clients", "runs")
+        homes = ("records", "tools", "browsing", "errors", "clients", "runs")
         modules = (import_module(f"{__name__}.{module}") for module in homes)
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
@@ -30,6 +31,7 @@ __all__ = [
     "AgentRun",
     "AsyncReachClient",
     "BaseAdapter",
+    "Browsed",
     "ChainResult",
     "ErrorInfo",
     "File",

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, TypeVar, Unpack
 from uuid import uuid4
 
+from agent_reach import browsing
+from agent_reach.browsing import Browsed, describe_browsed
 from agent_reach.errors import GatewayError, Unavailable
 from agent_reach.files import File
 from agent_reach.flows import Connection, Flow, given, operation, segment
@@ -59,10 +61,17 @@ class Api(Connection):
 
     @operation
     def discover(
-        self, task: str, *, max_tools: int | None = None, max_tokens: int | None = None, **context: Unpack[Context]
+        self,
+        task: str,
+        *,
+        max_tools: int | None = None,
+        max_tokens: int | None = None,
+        signatures: bool = False,
+        **context: Unpack[Context],
     ) -> Flow[Tools]:
-        """The tools that fit a task in plain words, best first."""
-        body = given({"task": task, "max_tools": max_tools, "max_tokens": max_tokens, **context})
+        """The tools that fit a task in plain words, best first. With `signatures`, also as typed Python."""
+        options = {"max_tools": max_tools, "max_tokens": max_tokens, "signatures": signatures or None}
+        body = given({"task": task, **options, **context})
         answer = yield from self._send("POST", "/v1/discover", json=body, safe=True)
         return Tools(self._bound(answer["tools"], context), answer)
 
@@ -73,6 +82,30 @@ class Api(Connection):
         requests = [given({"task": task, "max_tools": max_tools, **context}) for task in tasks]
         answer = yield from self._send("POST", "/v1/discover/batch", json={"requests": requests}, safe=True)
         return [Tools(self._bound(found["tools"], context), found) for found in answer["results"]]
+
+    @operation
+    def browse(
+        self,
+        group: str | None = None,
+        *,
+        tool: str | None = None,
+        cursor: str | None = None,
+        signatures: bool = False,
+        **context: Unpack[Context],
+    ) -> Flow[Browsed]:
+        """The groups of tools with their counts, one group's tools, or one tool in full and ready to call."""
+        body = {"group": group, "tool": tool, "cursor": cursor, "signatures": signatures, "user": context.get("user")}
+        page = Browsed.model_validate((yield from self._send("POST", "/v1/browse", json=given(body), safe=True)))
+        page.tool = page.tool and self._bound([page.tool], context)[0]
+        return page
+
+    def browser(self, tools: list[Tool], **context: Unpack[Context]) -> Tool:
+        """A tool with which a model browses. Each tool that it opens is added to `tools`, for its next turn."""
+        schema = {"type": "object", "properties": browsing.ARGUMENTS}
+        definition = {"name": browsing.NAME, "description": browsing.DESCRIPTION, "input_schema": schema}
+        [browser] = self._bound([definition], context)
+        browser._opened = tools
+        return browser
 
     @operation
     def tools(self) -> Flow[Tools]:
@@ -277,6 +310,8 @@ class Api(Connection):
 
         A model repeats a call whose end it has not seen. Until it has, the same request keeps the same key.
         """
+        if tool._opened is not None:
+            return (yield from self._browse_for_model(tool._opened, arguments, tool._context))
         arguments = original_arguments(tool.input_schema, arguments)
         names = renaming(tool.input_schema if renamed else {})
         user = self._headers.get("X-User-Id"), tool._context.get("user")
@@ -297,6 +332,20 @@ class Api(Connection):
         if result.status not in UNFINISHED:
             self._unsettled.pop(digest, None)
         return describe_result(names.result(result)), result.ended and not result.ok
+
+    def _browse_for_model(
+        self, opened: list[Tool], arguments: Mapping[str, Any], context: Mapping[str, Any]
+    ) -> Flow[tuple[str, bool]]:
+        asked = {name: arguments.get(name) or None for name in browsing.ARGUMENTS}
+        try:
+            page = yield from Api.browse.flow(self, **asked, **context)
+        except GatewayError as error:
+            return describe_error(error.error), True
+        if page.tool is None:
+            return describe_browsed(page.model_dump()), False
+        if all(tool.name != page.tool.name for tool in opened):
+            opened.append(page.tool)
+        return describe_browsed({"tool": page.tool.to_anthropic()}), False
 
     def _bound(self, answers: Iterable[Any], context: Mapping[str, Any]) -> list[Tool]:
         tools = [Tool.model_validate(answer) for answer in answers]

@@ -47,6 +47,9 @@ class AgentRun:
 
         `receipts` are those of the replies that the model has had in this run.
         """
+        if tool._opened is not None:
+            text = await self._client._answer_model_async(tool, dict(arguments))
+            return ToolReply(text=text, waiting_for=None, receipt="")
         arguments = original_arguments(tool.input_schema, dict(arguments))
         asked = json.dumps([tool.name, arguments, self.context], sort_keys=True, default=str)
         receipt = hashlib.sha256(asked.encode()).hexdigest()[:32]

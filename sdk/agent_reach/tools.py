@@ -25,6 +25,8 @@ class Tool(Answer):
     # Its calls are made for the same user, and in the same session, as the discovery that offered it.
     _context: dict[str, Any] = PrivateAttr(default_factory=dict)
     _client: Runner | None = PrivateAttr(default=None)
+    # Only of the tool from `browser()`: the list to which it adds each tool that a model opens.
+    _opened: "list[Tool] | None" = PrivateAttr(default=None)
 
     @property
     def exported_name(self) -> str:
@@ -80,6 +82,8 @@ class Tools(list[Tool]):
         about = about or {}
         # Why the list is empty.
         self.reason: str | None = about.get("reason")
+        # The tools as typed Python, if that was asked for.
+        self.signatures: str | None = about.get("signatures")
         self.warnings: list[str] = about.get("warnings", [])
         self.tokens: int = about.get("tokens", 0)
         self.tokens_saved: int = about.get("tokens_saved", 0)

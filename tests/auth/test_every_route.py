@@ -81,6 +81,7 @@ SCOPED = {
     "POST /v1/connections": {"target": "ledger"},
     "POST /v1/connections/confirm": {"code": "made-up"},
     "PUT /v1/connections/{target}": {"secret": "made-up"},
+    "POST /v1/browse": {},
     "POST /v1/discover": {"task": "the ledger"},
     "POST /v1/discover/batch": {"requests": [{"task": "the ledger"}]},
     "POST /v1/explain/discovery": {"task": "the ledger"},

@@ -13,7 +13,7 @@ from tests.support.oidc_provider import AUDIENCE, oidc_provider
 from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
 
-FIXED = ["search_tools", "call_tool", "run_chain", "get_result", "cancel_call"]
+FIXED = ["search_tools", "browse_tools", "call_tool", "run_chain", "get_result", "cancel_call"]
 both_eras = pytest.mark.parametrize("mode", ERAS.values(), ids=ERAS)
 
 
