@@ -9,9 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, every_item, print_json, print_table, printable
+from app.cli.examples_generate import generate
 from core.base.errors import InvalidRequest
 
-app = typer.Typer(help="Review what discovery has learnt from use.", no_args_is_help=True)
+app = typer.Typer(help="Generate example tasks, and review those learnt from use.", no_args_is_help=True)
+app.command()(generate)
 
 Tenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
 ToolName = Annotated[str | None, typer.Option(help="Only this tool's.")]
