@@ -11,6 +11,7 @@ from app.api import (
     callbacks,
     calls,
     chains,
+    companions,
     connections,
     discover,
     examples,
@@ -52,6 +53,7 @@ TheGateway = Annotated[Gateway, part(Gateway)]
 ROUTERS = (
     callbacks,
     discover,
+    companions,
     examples,
     records,
     calls,

@@ -12,6 +12,7 @@ from app.cli import (
     browse,
     calls,
     chain,
+    companions,
     config,
     connections,
     demo,
@@ -91,7 +92,7 @@ _add(
     switch=switches.app,
 )
 _add("Trace", records.calls, records.session, records.actions, chain.topology, explain.explain)
-_add("Measure", discover.standing, eval=evaluate.evaluate, examples=examples.app)
+_add("Measure", discover.standing, eval=evaluate.evaluate, examples=examples.app, companions=companions.app)
 
 
 def main() -> None:

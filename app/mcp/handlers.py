@@ -236,7 +236,7 @@ class Handlers:
     async def _search(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         request, _ = asking.read(DiscoverRequest, _renamed(arguments, "query", "task"))
         limit_s = None if asking.longest_wait_ms is None else max(asking.longest_wait_ms, _LEAST_SEARCH_MS) / 1000
-        search = asyncio.ensure_future(self._tools.discover(asking.caller, request))
+        search = asyncio.ensure_future(self._tools.discover(asking.caller, request, over_mcp=True))
         # It is left to end, so that it notes a model that is down, and the next search does without.
         search.add_done_callback(lambda done: done.cancelled() or done.exception())
         if not (await asyncio.wait([search], timeout=limit_s))[0]:

@@ -91,6 +91,6 @@ class Tools:
             raise UnknownTool("No tool of that name is open to you.")
         return catalog.tools[name]
 
-    async def discover(self, caller: Caller, request: DiscoverRequest) -> Discovered:
+    async def discover(self, caller: Caller, request: DiscoverRequest, *, over_mcp: bool = False) -> Discovered:
         catalog, subject, allowed = self.visible(caller, request.user)
-        return await self.discovery.discover(catalog, subject, only_tools(catalog, allowed), request)
+        return await self.discovery.discover(catalog, subject, only_tools(catalog, allowed), request, over_mcp=over_mcp)

@@ -57,6 +57,9 @@ class Learning(Frozen):
     mode: Literal["off", "review", "auto"] = Field(
         default="review", description="Whether tasks that led to a successful call are kept, and who adopts them."
     )
+    over_mcp: bool = Field(
+        default=True, description="Also learn from MCP clients that send no `request_id`, by keeping tasks for 15 min."
+    )
     max_per_tool: int = Field(default=20, ge=1, le=100, description="Examples kept for one tool in one tenant.")
     max_per_tenant: int = Field(default=5000, ge=1, le=50_000, description="Examples kept in one tenant.")
 
@@ -69,5 +72,5 @@ class Selection(Frozen):
         default=(), description="The order of relevant tools. By default, health decides between near ties."
     )
     unhealthy: Unhealthy = Field(default=Unhealthy(), description="When a failing tool leaves discovery.")
-    learning: Learning = Field(default=Learning(), description="How use becomes examples.")
+    learning: Learning = Field(default=Learning(), description="How use becomes examples and companions.")
     rate_per_minute: int = Field(default=3000, ge=0, description="Discoveries for each caller; 0 is no limit.")

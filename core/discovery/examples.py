@@ -1,28 +1,26 @@
 """Examples learnt from use: a task, and the tool that its caller then called with success. They stay in the tenant."""
 
-import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 from sqlalchemy import Connection, select
 
 from core.base.errors import NotFound
-from core.base.ids import first_id_at, new_id
+from core.base.ids import new_id
 from core.base.model import Frozen
 from core.base.paging import Page
 from core.catalog.selection import Learning
+from core.discovery.following import Followed, digest, followed
 from core.store.actions import record_action
 from core.store.database import Store
-from core.store.discovery import calls_that_followed, discoveries, examples
-from core.store.tables import calls, meta, upsert
+from core.store.discovery import examples
+from core.store.tables import meta, upsert
 
 State = Literal["candidate", "adopted", "rejected"]
 
 MAX_EXAMPLE_CHARS = 500
-# How long after a discovery a call may end and still be learnt from.
-REQUEST_S = 3600
 # Rows are written in batches and by several replicas, so they appear a little out of order.
 OVERLAP_S = 30
 # Changes whenever the adopted examples do, so that a replica need not read them to know.
@@ -45,7 +43,7 @@ class Examples:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._learnt_to = 0.0
-        self._latest: set[Example] = set()
+        self._latest: set[Followed] = set()
 
     async def page(
         self, *, tenant: str | None, tool: str | None, state: State | None, cursor: str | None, limit: int
@@ -73,15 +71,18 @@ class Examples:
 
         return await self._store.write(decide)
 
-    async def learn(self, rule: Learning) -> None:
-        now = time.time()
+    async def learn(self, rule: Learning, tools: Container[str] | None = None) -> list[Followed]:
+        """From calls of these tools. Returns those that are new to this replica."""
+        now, new = time.time(), []
         if rule.mode != "off":
-            found = await self._store.read(lambda connection: _followed(connection, self._learnt_to, now, rule))
-            new = [example for example in found if example not in self._latest]
-            for start in range(0, len(new), 200):
-                await self._keep(new[start : start + 200], rule)
+            found = await self._store.read(lambda connection: followed(connection, self._learnt_to, now))
+            new = [each for each in found if each not in self._latest and (tools is None or each.tool in tools)]
+            learnt = list(dict.fromkeys(_examples_in(new, rule)))
+            for start in range(0, len(learnt), 200):
+                await self._keep(learnt[start : start + 200], rule)
             self._latest = set(found)
         self._learnt_to = now - OVERLAP_S
+        return new
 
     async def _keep(self, found: Sequence[Example], rule: Learning) -> None:
         await self._store.write(lambda connection: _keep(connection, found, rule))
@@ -113,34 +114,28 @@ class Examples:
         await self._store.write(forget)
 
 
-def _followed(connection: Connection, ended_after: float, now: float, rule: Learning) -> list[Example]:
-    """For each call, the latest discovery of its request that offered its tool, or else the latest of all."""
-    pairs = (
-        select(discoveries, calls.c.id.label("call_id"), calls.c.tool, calls.c.ended_at)
-        .join(calls, calls_that_followed())
-        .where(discoveries.c.id >= first_id_at(now - REQUEST_S), calls.c.ended_at > ended_after)
-        .order_by(discoveries.c.id)
-    )
-    by_call: dict[str, tuple[Any, bool]] = {}
-    for row in connection.execute(pairs):
-        offered = any(tool["name"] == row.tool for tool in row.tools)
-        if offered or not by_call.get(row.call_id, (None, False))[1]:
-            by_call[row.call_id] = (row, offered)
+def _examples_in(found: Sequence[Followed], rule: Learning) -> list[Example]:
     return [
         Example(
-            id=hashlib.blake2b(ascii([row.tenant, row.tool, task.casefold()]).encode(), digest_size=8).hexdigest(),
-            tenant=row.tenant,
-            tool=row.tool,
+            id=digest(each.tenant, each.tool, task.casefold()),
+            tenant=each.tenant,
+            tool=each.tool,
             task=task,
             # A tool that was not offered may have been called for another reason, so a person decides.
-            state="adopted" if rule.mode == "auto" and offered else "candidate",
-            offered=offered,
+            state="adopted" if rule.mode == "auto" and each.offered else "candidate",
+            offered=each.offered,
             seen=1,
-            last_at=row.ended_at,
+            last_at=each.at,
         )
-        for row, offered in sorted(by_call.values(), key=lambda pair: pair[0].ended_at)
-        if len(task := " ".join(row.task.split())) <= MAX_EXAMPLE_CHARS
+        for each in found
+        if (task := as_example(each.task))
     ]
+
+
+def as_example(task: str) -> str:
+    """Empty if it is too long for one."""
+    task = " ".join(task.replace("\0", " ").split())
+    return task if len(task) <= MAX_EXAMPLE_CHARS else ""
 
 
 def _keep(connection: Connection, found: Sequence[Example], rule: Learning) -> None:

@@ -12,7 +12,7 @@ from core.catalog.majors import split_major
 from core.catalog.tools import Tool
 
 # A larger group is divided by the words of its tools' names.
-LARGE, SMALLEST_PART = 30, 3
+LARGE, SMALLEST_PART = 40, 3
 # A word that more of a group's tools have says nothing of any one.
 COMMON = 0.6
 ABOUT_WORDS = 5
@@ -40,11 +40,19 @@ def grouped(tools: Iterable[Tool]) -> list[Member]:
     """In the order of their names."""
     homes: dict[GroupPath, list[Member]] = defaultdict(list)
     spellings: dict[str, str] = {}
+
+    def spelt(path: GroupPath) -> GroupPath:
+        return tuple(spellings.setdefault(part.casefold(), part) for part in map(_plain, path) if part)
+
     for tool in sorted(tools, key=lambda tool: tool.name):
         home, rest = _home(tool)
-        path = tuple(spellings.setdefault(part.casefold(), part) for part in map(_plain, home) if part)
-        homes[path].append(Member(tool.name, path, _topics(rest)))
-    return sorted(member for members in homes.values() for member in _divided(members))
+        homes[path := spelt(home)].append(Member(tool.name, path, _topics(rest)))
+    members = [member._replace(path=spelt(member.path)) for each in homes.values() for member in _divided(each)]
+    # No group has both tools of its own and parts, or its count would depend on how it is listed.
+    for length in (1, 2):
+        parents = {member.path[:length] for member in members if member.path[length:]}
+        members = [it._replace(path=spelt((*it.path, OTHER))) if it.path in parents else it for it in members]
+    return sorted(members)
 
 
 def about(path: GroupPath, members: Sequence[Member]) -> str:

@@ -58,6 +58,7 @@ class Why(Frozen):
     # Not the example's text: a learnt one is another caller's task.
     example: bool = Field(default=False, description="One of its examples is close to the task in meaning.")
     needed_by: Need | None = Field(default=None, description="It finds a value that another offered tool takes.")
+    used_with: str | None = Field(default=None, description="Another offered tool, with which it is often used.")
 
 
 class OfferedTool(Frozen):

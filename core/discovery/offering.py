@@ -9,8 +9,9 @@ from core.base.token_counts import count_tokens
 from core.catalog.catalog import Catalog
 from core.catalog.selection import Mode
 from core.catalog.tools import Tool
+from core.discovery.accompanying import ALONE, Company
 from core.discovery.index import Match
-from core.discovery.messages import MAX_TOOLS, Discovered, DiscoverRequest, ExampleCall, OfferedTool
+from core.discovery.messages import MAX_TOOLS, Discovered, DiscoverRequest, ExampleCall, OfferedTool, Why
 from core.discovery.query import Query
 from core.discovery.ranking import Ranked, Record, rank
 from core.discovery.samples import sample_arguments
@@ -57,9 +58,15 @@ def shortlist(found: Found, catalog: Catalog, records: Mapping[str, Record]) -> 
 
 
 def offer(
-    found: Found, catalog: Catalog, records: Mapping[str, Record], request: DiscoverRequest, all_tokens: int
+    found: Found,
+    catalog: Catalog,
+    records: Mapping[str, Record],
+    request: DiscoverRequest,
+    all_tokens: int,
+    company: Company = ALONE,
 ) -> Discovered:
-    ranked = shortlist(found, catalog, records)[: min(request.max_tools, MAX_TOOLS)]
+    ranked, used_with = company.added_to(shortlist(found, catalog, records))
+    ranked = ranked[: min(request.max_tools, catalog.routing.semantic.top_k or MAX_TOOLS)]
     offered, costs, spent = [], [], 0
     for name, relevance, score in ranked:
         tool = catalog.tools[name]
@@ -74,6 +81,7 @@ def offer(
                     score=round(score, 4),
                     relevance=round(relevance, 4),
                     example=ExampleCall(tool=name, arguments=sample_arguments(tool.input_schema)),
+                    why=Why(used_with=used_with.get(name)),
                 )
             )
     reason, warnings = None, []

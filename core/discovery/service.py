@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from redis.asyncio import Redis
 
@@ -14,8 +15,12 @@ from core.base.background import repeat
 from core.base.ids import new_id
 from core.base.settings import Settings
 from core.catalog.catalog import Catalog
+from core.catalog.offerings import only_tools
+from core.discovery.accompanying import Company
+from core.discovery.companions import Companions
 from core.discovery.embedding import Embedder
-from core.discovery.examples import Examples
+from core.discovery.examples import Examples, as_example
+from core.discovery.following import SEARCH_KEPT_S
 from core.discovery.indexing import Indexer
 from core.discovery.limit import RateLimit
 from core.discovery.messages import Discovered, DiscoverRequest
@@ -28,7 +33,7 @@ from core.discovery.teaching import Teaching
 from core.messages.event import Notify
 from core.policy.quotas import Quotas
 from core.store.database import Store
-from core.store.discovery import discoveries
+from core.store.discovery import discoveries, forget_searches, searches
 
 UPKEEP_S = 2
 # Upkeep that took one second then rests for this many, so that a busy store is not kept busier.
@@ -47,6 +52,7 @@ class Discovery:
         self.records = Records(store)
         self.standings = Standings(store, self.records, notify)
         self.examples = Examples(store)
+        self.companions = Companions(store)
         self._teaching = Teaching(self.examples, redis)
 
     @property
@@ -68,6 +74,8 @@ class Discovery:
         allowed: frozenset[str],
         request: DiscoverRequest,
         payer: Caller | None = None,
+        *,
+        over_mcp: bool = False,
     ) -> Discovered:
         """`payer` asks in the subject's place, and it counts against their own rate limit."""
         await self._limit.charge(payer or subject.caller, catalog.routing.rate_per_minute)
@@ -84,24 +92,26 @@ class Discovery:
                 request.task, allowed, withheld, depth, lessons
             )
             asked = request.model_copy(update={"max_tokens": None}) if request.signatures else request
-            answer = offer(found, catalog, self.records.by_tool, asked, all_tokens)
+            pairs = self.companions.of(subject.caller.tenant, catalog.routing.learning)
+            company = Company(pairs, lambda name: name in allowed and name not in withheld)
+            answer = offer(found, catalog, self.records.by_tool, asked, all_tokens, company)
             if request.signatures:
                 answer = await asyncio.to_thread(with_signatures, answer, catalog, subject, request.max_tokens)
             warnings = (warning, BEHIND if indexed.catalog.version != catalog.version else None, *answer.warnings)
             answer = answer.model_copy(update={"cached": cached, "warnings": tuple(filter(None, warnings))})
         if request.session_id or request.request_id:
             self._record(subject, request, answer)
+        learning = catalog.routing.learning
+        if over_mcp and not request.request_id and learning.over_mcp and learning.mode != "off":
+            row = _row_of(subject, request) | {
+                "task": as_example(request.task),
+                "tools": [it.name for it in answer.tools],
+            }
+            self._store.defer(lambda connection: connection.execute(searches.insert(), row))
         return answer
 
     def _record(self, subject: Subject, request: DiscoverRequest, answer: Discovered) -> None:
-        caller = subject.caller
-        row = {
-            "id": new_id(),
-            "at": time.time(),
-            "tenant": caller.tenant,
-            "caller": caller.id,
-            "user_id": recorded_user(subject),
-            "session_id": request.session_id,
+        row = _row_of(subject, request) | {
             "request_id": request.request_id,
             # PostgreSQL cannot store a NUL.
             "task": request.task.replace("\0", " "),
@@ -116,6 +126,8 @@ class Discovery:
             upkeep.create_task(repeat(UPKEEP_S / 2, self.apply_examples))
             upkeep.create_task(repeat(UPKEEP_S, _resting(self.weigh_calls)))
             upkeep.create_task(repeat(UPKEEP_S, _resting(self.learn)))
+            upkeep.create_task(repeat(UPKEEP_S, _resting(self.companions.refresh)))
+            upkeep.create_task(repeat(60, self.forget_searches))
             upkeep.create_task(repeat(3600, self.forget))
 
     async def weigh_calls(self) -> None:
@@ -125,19 +137,36 @@ class Discovery:
 
     async def learn(self) -> None:
         if indexed := self._indexer.current:
-            await self.examples.learn(indexed.catalog.routing.learning)
+            found = await self.examples.learn(indexed.catalog.routing.learning, _tools_of(indexed.catalog))
+            await self.companions.note(found)
 
     async def apply_examples(self) -> None:
         if indexed := self._indexer.current:
             await self._teaching.refresh(indexed.index)
 
     async def forget(self) -> None:
-        await self.examples.forget(time.time() - self._settings.audit_retention_days * DAY_S)
+        before = time.time() - self._settings.audit_retention_days * DAY_S
+        await self.examples.forget(before)
+        await self.companions.forget(before)
+
+    async def forget_searches(self) -> None:
+        before = time.time() - min(SEARCH_KEPT_S, self._settings.audit_retention_days * DAY_S)
+        await self._store.write(lambda connection: forget_searches(connection, before))
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
         self._searcher = None
         self._indexer.close()
+
+
+@functools.lru_cache(maxsize=1)
+def _tools_of(catalog: Catalog) -> frozenset[str]:
+    return only_tools(catalog, frozenset(catalog.tools))
+
+
+def _row_of(subject: Subject, request: DiscoverRequest) -> dict[str, Any]:
+    who = {"tenant": subject.caller.tenant, "caller": subject.caller.id, "user_id": recorded_user(subject)}
+    return {"id": new_id(), "at": time.time(), **who, "session_id": request.session_id}
 
 
 def _resting(work: Callable[[], Awaitable[None]]) -> Callable[[], Awaitable[None]]:

@@ -14,7 +14,7 @@ from core.discovery.messages import Discovered
 from core.discovery.shapes import Shape, masks_on, result_shape, shape_of
 
 HEADER = """\
-# These types only describe. A script passes and gets plain values: await call("tool", {"name": value})
+# Pass and get plain values: await call("tool", {"name": value}). Results may have more fields.
 from typing import Any, Literal, NotRequired, Required, TypedDict, overload"""
 MAX_DOC_CHARS, MAX_COMMENT_CHARS, MAX_NAME_CHARS = 1000, 160, 40
 

@@ -12,7 +12,6 @@ from core.catalog.writer import check_import_name, fault_in
 from core.openapi.arguments import Arguments
 from core.openapi.document import Document, Node, Unsupported, mapping, prose
 from core.openapi.endpoints import Endpoint, endpoints_of, inputs_of, names_of
-from core.openapi.outlines import MAX_RESULT_FIELDS as MAX_RESULT_FIELDS
 from core.openapi.outlines import outline_of
 from core.openapi.replies import reply_headers, reply_limits
 from core.openapi.schemas import Schemas

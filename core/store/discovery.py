@@ -26,6 +26,46 @@ discoveries = Table(
     partial_index("discoveries_by_request", "request_id", "id", where="request_id IS NOT NULL"),
 )
 
+# Discoveries over MCP that name no request, for the few minutes in which a call may follow them.
+searches = Table(
+    "searches",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("tenant", String, nullable=False),
+    Column("caller", String, nullable=False),
+    Column("user_id", String),
+    Column("session_id", String),
+    # Empty if it is too long for an example.
+    Column("task", Text, nullable=False),
+    # The names of those offered.
+    Column("tools", Json, nullable=False),
+)
+
+# The tools that succeeded in each job, which is a request or a search.
+uses = Table(
+    "uses",
+    metadata,
+    Column("job", Id, primary_key=True),
+    Column("tool", String, primary_key=True),
+    Column("tenant", String, nullable=False),
+    Column("call_id", Id, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("uses_by_tenant", "tenant", "at"),
+)
+
+# Only those that a person has reviewed. The columns are described on `Companion`.
+companions = Table(
+    "companions",
+    metadata,
+    Column("id", Id, primary_key=True),
+    Column("tenant", String, nullable=False),
+    Column("tool", String, nullable=False),
+    Column("companion", String, nullable=False),
+    Column("state", String, nullable=False),
+    Column("reviewed_by", String, nullable=False),
+)
+
 # The columns are described on `Example`.
 examples = Table(
     "examples",
@@ -76,6 +116,10 @@ class Sampled(Frozen):
     called: list[str]
 
 
+def forget_searches(connection: Connection, before: float) -> None:
+    connection.execute(searches.delete().where(searches.c.id < first_id_at(before)))
+
+
 def save_evaluation(connection: Connection, evaluation: Evaluation) -> None:
     value = {"value": evaluation.model_dump_json()}
     saving = upsert(connection, meta).values(name=_LAST_EVALUATION, **value)
@@ -115,6 +159,8 @@ def calls_that_followed() -> Any:
         (calls.c.request_id == discoveries.c.request_id)
         & (calls.c.id >= discoveries.c.id)
         & (calls.c.tenant == discoveries.c.tenant)
+        # Not if they name different users.
+        & func.coalesce(calls.c.user_id == discoveries.c.user_id, True)
         # Concatenated, or SQLite may prefer the index by caller or status, and read far more than one request's calls.
         & (calls.c.caller.concat("") == discoveries.c.caller)
         & (calls.c.status.concat("") == "succeeded")

@@ -336,7 +336,7 @@ class Api(Connection):
     def _browse_for_model(
         self, opened: list[Tool], arguments: Mapping[str, Any], context: Mapping[str, Any]
     ) -> Flow[tuple[str, bool]]:
-        asked = {name: arguments.get(name) or None for name in browsing.ARGUMENTS}
+        asked: dict[str, Any] = {name: arguments.get(name) or None for name in browsing.ARGUMENTS}
         try:
             page = yield from Api.browse.flow(self, **asked, **context)
         except GatewayError as error:

@@ -17,6 +17,8 @@ PUBLIC = {"GET /health", "GET /ready"}
 FOR_A_ROLE = {
     "GET /metrics",
     "GET /v1/catalog",
+    "GET /v1/companions",
+    "POST /v1/companions/review",
     "GET /v1/discoveries/sample",
     "GET /v1/evaluation",
     "PUT /v1/evaluation",

@@ -9,7 +9,7 @@ from tests.discovery.helpers import catalog_of
 from tests.mcp.helpers import connect, text_of
 from tests.support.reach import tool
 
-THINGS = ("Branch", "Release", "PullReview", "Hook", "Tag", "WikiPage", "Key")
+THINGS = ("Branch", "Release", "PullReview", "Hook", "Tag", "WikiPage", "Key", "Topic")
 TRACKER = {
     f"tracker_repo{verb}{thing}{'s' * (verb == 'List')}": {"category": "repository", "tags": ["tracker", "repository"]}
     for thing in THINGS
@@ -17,6 +17,7 @@ TRACKER = {
 }
 OTHERS = {
     "tracker_repoMigrate": {"category": "repository", "tags": ["tracker"]},
+    "tracker_version": {"tags": ["tracker"]},
     "tracker_userGet": {"category": "user", "tags": ["tracker", "user"]},
     "shop_getUser": {"category": "User", "tags": ["shop", "User"]},
     "files_read_file": {"category": "files"},
@@ -40,12 +41,12 @@ def pages(catalog, **request):
 def test_tools_are_grouped_by_api_and_category_and_a_large_group_by_its_things():
     catalog = catalog_of(TRACKER | OTHERS)
     counts = {group.name: group.count for group in browse(catalog).groups}
-    parts = ("branch", "release", "pull", "hook", "tag", "wiki", "key")
-    alone = ("tracker/repository/other", "tracker/User", "shop/User", "files", "parcel", "other")
+    parts = ("branch", "release", "pull", "hook", "tag", "wiki", "key", "topic")
+    alone = ("tracker/repository/other", "tracker/User", "tracker/other", "shop/User", "files", "parcel", "other")
     assert counts == {f"tracker/repository/{part}": 5 for part in parts} | dict.fromkeys(alone, 1)
     for name, count in counts.items():
         assert len(browse(catalog, group=name).tools) == count
-    assert [browse(catalog, group=name).count for name in ("Tracker/", "repository", "user")] == [37, 36, 2]
+    assert [browse(catalog, group=name).count for name in ("Tracker/", "repository", "user")] == [43, 41, 2]
     assert [browse(catalog, group=name).tools[0].description for name in ("parcel", "other")] == [
         "Where a parcel is.",
         "为订单开具发票。",
@@ -90,7 +91,7 @@ def desk(reach, backend):
 def test_browsing_is_for_the_user_that_the_request_names(desk, own):
     key = desk.key(own, permissions=["user:assert"])
 
-    def ask(user, **body):
+    def ask(user, /, **body):
         return desk.post("/v1/browse", body, key=key, headers={"X-User-Id": user})
 
     assert [(it["name"], it["count"]) for it in ask("boss").json()["groups"]] == [("payroll", 1), ("sky", 2)]
