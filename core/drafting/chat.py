@@ -50,7 +50,8 @@ class Chat:
         if not (key.isascii() and key.isprintable()):
             raise SetupError("The key holds a character that no header can.")
         self._http, self._model, self._tell = http, model, tell
-        self._url = base_url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        base, mark, query = base_url.partition("?")
+        self._url = f"{base.rstrip('/').removesuffix('/chat/completions')}/chat/completions{mark}{query}"
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._limit = {"max_tokens": max_tokens}
         self.key, self.cost = key, Cost()

@@ -21,6 +21,8 @@ _HEADER = (
 
 class OverlayFile:
     def __init__(self, path: Path) -> None:
+        if path.suffix.lower() not in (".yaml", ".yml"):
+            raise InvalidRequest(f"{path}: the overlay's name should end in .yaml.")
         self.path = path
         with reading(path, InvalidRequest):
             documents = parse(path.read_text(encoding="utf-8-sig")) if path.exists() else []

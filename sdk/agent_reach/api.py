@@ -99,13 +99,11 @@ class Api(Connection):
         page.tool = page.tool and self._bound([page.tool], context)[0]
         return page
 
-    def browser(self, tools: list[Tool], **context: Unpack[Context]) -> Tool:
-        """A tool with which a model browses. Each tool that it opens is added to `tools`, for its next turn."""
-        schema = {"type": "object", "properties": browsing.ARGUMENTS}
-        definition = {"name": browsing.NAME, "description": browsing.DESCRIPTION, "input_schema": schema}
-        [browser] = self._bound([definition], context)
-        browser._opened = tools
-        return browser
+    def browsing_tools(self, **context: Unpack[Context]) -> Tools:
+        """Two tools for a model: one browses, and the other calls any tool that this caller may use."""
+        browse, call = self._bound(browsing.DEFINITIONS, context)
+        browse._stands_for, call._stands_for = "browse", "call"
+        return Tools([browse, call])
 
     @operation
     def tools(self) -> Flow[Tools]:
@@ -310,9 +308,11 @@ class Api(Connection):
 
         A model repeats a call whose end it has not seen. Until it has, the same request keeps the same key.
         """
-        if tool._opened is not None:
-            return (yield from self._browse_for_model(tool._opened, arguments, tool._context))
-        arguments = original_arguments(tool.input_schema, arguments)
+        if tool._stands_for == "browse":
+            return (yield from self._browse_for_model(arguments, tool._context))
+        if not (meant := browsing.meant(tool, original_arguments(tool.input_schema, arguments))):
+            return browsing.NO_CALL, True
+        tool, arguments = meant
         names = renaming(tool.input_schema if renamed else {})
         user = self._headers.get("X-User-Id"), tool._context.get("user")
         asked = [tool.name, arguments, user, tool._context.get("session_id")]
@@ -333,19 +333,13 @@ class Api(Connection):
             self._unsettled.pop(digest, None)
         return describe_result(names.result(result)), result.ended and not result.ok
 
-    def _browse_for_model(
-        self, opened: list[Tool], arguments: Mapping[str, Any], context: Mapping[str, Any]
-    ) -> Flow[tuple[str, bool]]:
+    def _browse_for_model(self, arguments: Mapping[str, Any], context: Mapping[str, Any]) -> Flow[tuple[str, bool]]:
         asked: dict[str, Any] = {name: arguments.get(name) or None for name in browsing.ARGUMENTS}
         try:
             page = yield from Api.browse.flow(self, **asked, **context)
         except GatewayError as error:
             return describe_error(error.error), True
-        if page.tool is None:
-            return describe_browsed(page.model_dump()), False
-        if all(tool.name != page.tool.name for tool in opened):
-            opened.append(page.tool)
-        return describe_browsed({"tool": page.tool.to_anthropic()}), False
+        return describe_browsed(page.model_dump(exclude={"tool": {"score", "example"}})), False
 
     def _bound(self, answers: Iterable[Any], context: Mapping[str, Any]) -> list[Tool]:
         tools = [Tool.model_validate(answer) for answer in answers]

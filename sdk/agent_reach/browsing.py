@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from agent_reach.records import Answer
+from agent_reach.tool_calls import read_arguments
 from agent_reach.tools import Tool
 
 NAME = "browse_tools"
@@ -19,6 +20,19 @@ ARGUMENTS: dict[str, Any] = {
     "tool": {"type": "string"},
     "cursor": {"type": "string", "description": "The next_cursor of the page before."},
 }
+DEFINITIONS = (
+    {"name": NAME, "description": DESCRIPTION, "input_schema": {"type": "object", "properties": ARGUMENTS}},
+    {
+        "name": "call_tool",
+        "description": f"Call a tool that {NAME} showed, with arguments that fit its input schema.",
+        "input_schema": {
+            "type": "object",
+            "properties": {"tool": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": True}},
+            "required": ["tool"],
+        },
+    },
+)
+NO_CALL = "Error invalid_arguments: `tool` should be a name, and `arguments` an object. Correct them and call again."
 
 
 class Group(Answer):
@@ -41,6 +55,18 @@ class Browsed(Answer):
     count: int = 0
     signatures: str | None = None
     next_cursor: str | None = None
+
+
+def meant(tool: Tool, arguments: dict[str, Any]) -> tuple[Tool, dict[str, Any]] | None:
+    """The call that a model means: this one, or for `call_tool` the one that it names. None if it names none."""
+    if tool._stands_for != "call":
+        return tool, arguments
+    name, inner = arguments.get("tool"), read_arguments(arguments.get("arguments"))
+    if not isinstance(name, str) or inner is None:
+        return None
+    named = Tool(name=name)
+    named._context = tool._context
+    return named, inner
 
 
 def describe_browsed(answer: Mapping[str, Any]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 # Before Python 3.12, pydantic takes only this one as the type of a field.
 from typing_extensions import TypedDict
 
+from agent_reach import browsing
 from agent_reach.api import Context
 from agent_reach.clients import AsyncReachClient
 from agent_reach.errors import GatewayError
@@ -47,10 +48,12 @@ class AgentRun:
 
         `receipts` are those of the replies that the model has had in this run.
         """
-        if tool._opened is not None:
+        if tool._stands_for == "browse":
             text = await self._client._answer_model_async(tool, dict(arguments))
             return ToolReply(text=text, waiting_for=None, receipt="")
-        arguments = original_arguments(tool.input_schema, dict(arguments))
+        if not (meant := browsing.meant(tool, original_arguments(tool.input_schema, dict(arguments)))):
+            return ToolReply(text=browsing.NO_CALL, waiting_for=None, receipt="")
+        tool, arguments = meant
         asked = json.dumps([tool.name, arguments, self.context], sort_keys=True, default=str)
         receipt = hashlib.sha256(asked.encode()).hexdigest()[:32]
         key = f"{receipt}-{list(receipts).count(receipt)}"

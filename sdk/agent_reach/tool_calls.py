@@ -26,21 +26,21 @@ def read_tool_call(tool_call: Any) -> ToolCall:
     if function := call.get("function"):
         return ToolCall(
             function["name"],
-            _arguments(function.get("arguments")),
+            read_arguments(function.get("arguments")),
             lambda text, _: {"role": "tool", "tool_call_id": call.get("id"), "content": text},
             renamed=False,
         )
     if "call_id" in call:
         return ToolCall(
             call["name"],
-            _arguments(call.get("arguments")),
+            read_arguments(call.get("arguments")),
             lambda text, _: {"type": "function_call_output", "call_id": call["call_id"], "output": text},
             renamed=False,
         )
     if "input" in call:
         return ToolCall(
             call["name"],
-            _arguments(call["input"]),
+            read_arguments(call["input"]),
             lambda text, failed: {
                 "type": "tool_result",
                 "tool_use_id": call["id"],
@@ -52,7 +52,7 @@ def read_tool_call(tool_call: Any) -> ToolCall:
         heading = given({"id": call.get("id"), "name": call["name"]})
         return ToolCall(
             call["name"],
-            _arguments(call.get("args")),
+            read_arguments(call.get("args")),
             lambda text, failed: {
                 "function_response": {**heading, "response": {"error" if failed else "output": text}}
             },
@@ -62,7 +62,7 @@ def read_tool_call(tool_call: Any) -> ToolCall:
     )
 
 
-def _arguments(written: Any) -> dict[str, Any] | None:
+def read_arguments(written: Any) -> dict[str, Any] | None:
     if isinstance(written, str) and written:
         try:
             written = json.loads(written)

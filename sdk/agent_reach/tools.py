@@ -1,7 +1,7 @@
 """Tools as a client got them, ready to hand to a model or a framework."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from pydantic import Field, PrivateAttr
 
@@ -25,8 +25,8 @@ class Tool(Answer):
     # Its calls are made for the same user, and in the same session, as the discovery that offered it.
     _context: dict[str, Any] = PrivateAttr(default_factory=dict)
     _client: Runner | None = PrivateAttr(default=None)
-    # Only of the tool from `browser()`: the list to which it adds each tool that a model opens.
-    _opened: "list[Tool] | None" = PrivateAttr(default=None)
+    # Only of the two `browsing_tools`, which are not the gateway's.
+    _stands_for: Literal["browse", "call"] | None = PrivateAttr(default=None)
 
     @property
     def exported_name(self) -> str:

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from agent_reach import AgentRun, AsyncReachClient
 from core.auth.identity import Caller, Subject
 from core.base.errors import NotFound
 from core.discovery.browsing import PAGE_BYTES, BrowseRequest, one_page
@@ -128,21 +129,33 @@ async def test_a_model_whose_search_misses_browses_to_a_tool_over_mcp(desk):
         assert len(json.loads("".join(it["text"] for it in parts))["tool"]["input_schema"]["properties"]) == 300
 
 
-def test_a_tool_that_a_model_opens_can_then_be_called_through_the_sdk(desk, backend):
+def test_a_model_browses_to_a_tool_and_calls_it_through_the_sdk(desk, backend):
     with desk.client() as client:
         tools = client.discover("zzyzx qwfp")
         assert "browse" in tools.reason
-        tools.append(client.browser(tools))
+        tools += client.browsing_tools(session_id="s")
 
         def turn(name, **arguments):
             return client.run_tool_call(tools, {"id": "1", "name": name, "input": arguments})
 
         assert json.loads(turn("browse_tools")["content"])["groups"][0]["name"] == "sky"
-        assert turn("browse_tools", tool="pay_staff")["is_error"]
-        name = json.loads(turn("browse_tools", tool="sky.report")["content"])["tool"]["name"]
-        assert not turn(name, city="Oslo")["is_error"]
+        assert "city" in turn("browse_tools", tool="sky.report")["content"]
+        for name, arguments in (("browse_tools", {"tool": "pay_staff"}), ("call_tool", {"tool": "pay_staff"})):
+            assert turn(name, **arguments)["is_error"]
+        assert turn("call_tool", tool="sky.report", arguments=[1])["is_error"]
+        assert not turn("call_tool", tool="sky.report", arguments='{"city": "Oslo"}')["is_error"]
         assert "city: str" in client.discover("weather", signatures=True).signatures
+        assert client.browse(tool="sky.report").tool.to_gemini()["parameters"]["properties"].keys() == {"city"}
     assert [hit.query for hit in backend.hits()] == [{"city": "Oslo"}]
+
+
+async def test_a_stored_run_browses_and_calls(desk, backend, own):
+    async with AsyncReachClient(base_url=desk.url, api_key=desk.agent_key) as client:
+        run, (browsing, calling) = AgentRun(client, own), client.browsing_tools()
+        assert "sky.report" in (await run.call(browsing, {"group": "sky"}, []))["text"]
+        for _ in range(2):
+            await run.call(calling, {"tool": "sky.report", "arguments": {"city": "Oslo"}}, [])
+    assert len(backend.hits()) == 1
 
 
 @pytest.mark.slow

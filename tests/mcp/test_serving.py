@@ -80,7 +80,7 @@ async def test_awkward_names_are_listed_apart_and_map_back(reach, backend):
     assert [hit.path for hit in backend.hits()] == [f"/{place}" for place in range(len(names))]
 
 
-async def test_a_large_catalog_costs_a_model_five_tools_and_is_listed_in_pages(reach, backend):
+async def test_a_large_catalog_costs_a_model_a_few_tools_and_is_listed_in_pages(reach, backend):
     part = {"type": "object", "properties": {"subparts": {"type": "array", "items": {"$ref": "#/$defs/Part"}}}}
     schema = {"type": "object", "properties": {"part": {"$ref": "#/$defs/Part"}}, "$defs": {"Part": part}}
     reach.configure({"tools": [tool(f"t{n}", backend.url, input_schema=schema) for n in range(1100)]})
