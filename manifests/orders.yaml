@@ -48,6 +48,7 @@ tools:
     description: >-
       Refund a paid order, in whole or in part. Needs the order id and an amount. Returns the refund id.
       For after-sales requests, such as damaged or returned goods. A refund over 500 waits for a person's approval.
+    approval_summary: "Refund {amount} on order {order_id}"
     examples: [give the customer their money back, 商品有问题，给客户退款]
     endpoint: ${SHOP_URL:-http://127.0.0.1:8901}/refunds
     method: POST

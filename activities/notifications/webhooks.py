@@ -14,6 +14,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from activities.adapters.http.reply import Answer
 from activities.notifications.formats import Post, post_for, refusal_in
+from core.base.chinese import in_chinese
 from core.base.variables import MissingVariable, Variables
 from core.catalog.live import LiveCatalog
 from core.messages.delivery import Delivery
@@ -71,6 +72,9 @@ class Webhooks:
         variables, path = Variables(), delivery.event.link
         link = self.public_url.rstrip("/") + quote(path, "/?=&#%") if self.public_url and path else None
         secret = variables.text(hook.secret) if hook.secret else None
+        if hook.language == "zh":
+            event = delivery.event.model_copy(update={"text": in_chinese(delivery.event.text)})
+            delivery = delivery.model_copy(update={"event": event})
         post = post_for(hook.format, delivery, link=link, secret=secret, now=time.time())
         async with asyncio.timeout(TIMEOUT_S):
             answer = await _send(httpx.URL(variables.text(hook.url)), post)

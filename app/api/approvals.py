@@ -1,8 +1,10 @@
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 
 from agent_reach import Result
 from app.api.dependencies import CurrentCaller, Cursor, Limit, TheApprovals
-from app.services.approvals import Approval, Decision
+from app.services.approvals import Approval, Decided, Decision, Decisions, Waiting
 from core.base.paging import Page
 
 router = APIRouter(prefix="/v1/approvals", tags=["approvals"])
@@ -10,10 +12,20 @@ router = APIRouter(prefix="/v1/approvals", tags=["approvals"])
 
 @router.get("")
 async def list_approvals(
-    approver: CurrentCaller, approvals: TheApprovals, cursor: Cursor = None, limit: Limit = 50
-) -> Page[Approval]:
-    """The calls that wait for this caller's decision, oldest first."""
-    return await approvals.waiting(approver, cursor=cursor, limit=limit)
+    approver: CurrentCaller,
+    approvals: TheApprovals,
+    cursor: Cursor = None,
+    limit: Limit = 50,
+    q: Annotated[str, Query(description="Words to find in the tool, caller, user and unmasked arguments.")] = "",
+) -> Waiting:
+    """The calls that wait for this caller's decision, the soonest to expire first."""
+    return await approvals.waiting(approver, q=q, cursor=cursor, limit=limit)
+
+
+@router.post("")
+async def decide_several(body: Decisions, approver: CurrentCaller, approvals: TheApprovals) -> Page[Decided]:
+    """One decision on each of several calls. One that is refused does not stop the others."""
+    return Page[Decided](items=await approvals.decide_each(dict.fromkeys(body.invocation_ids, body), by=approver))
 
 
 @router.get("/{invocation_id}")

@@ -59,11 +59,11 @@ def client(url: str, api_key: str | None, as_user: str | None = None) -> "ReachC
     return reach if as_user is None else reach.as_user(as_user)
 
 
-def every_item(reach: "ReachClient", path: str) -> list[dict[str, Any]]:
-    page = reach.request("GET", path, params={"limit": 1000})
+def every_item(reach: "ReachClient", path: str, **filters: str) -> list[dict[str, Any]]:
+    page = reach.request("GET", path, params={**filters, "limit": 1000})
     items: list[dict[str, Any]] = page["items"]
     while page["next_cursor"]:
-        page = reach.request("GET", path, params={"limit": 1000, "cursor": page["next_cursor"]})
+        page = reach.request("GET", path, params={**filters, "limit": 1000, "cursor": page["next_cursor"]})
         items += page["items"]
     return items
 

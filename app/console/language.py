@@ -1,9 +1,11 @@
-"""English and Chinese. The English text is the key; a text with no translation is shown as it is."""
+"""English and Chinese. The English text is the key. Any other text is taken for one of the gateway's messages."""
 
 import re
 from pathlib import Path
 
 import yaml
+
+from core.base.chinese import in_chinese
 
 LANGUAGES = ("en", "zh")
 CHINESE: dict[str, str] = yaml.load(Path(__file__).with_name("zh.yaml").read_bytes(), yaml.BaseLoader)
@@ -16,5 +18,6 @@ def language_of(chosen: str | None, accept_language: str) -> str:
 
 
 def translate(language: str, text: str, /, **values: object) -> str:
-    text = CHINESE.get(text, text) if language == "zh" else text
+    if language == "zh":
+        text = CHINESE.get(text) or in_chinese(text)
     return text.format(**values) if values else text

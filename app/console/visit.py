@@ -20,7 +20,7 @@ from app.console import formats, plots
 from app.console.language import language_of, translate
 from app.console.sign_ins import SignIns
 from app.services.accounts import Accounts
-from core.auth.identity import AUDITOR, Caller
+from core.auth.identity import AUDITOR, Caller, name_of
 from core.base.errors import Forbidden, InvalidRequest, ReachError, Unauthenticated, describe
 from core.base.settings import Settings
 from core.base.vault import Vault
@@ -45,6 +45,7 @@ templates = jinja2.Environment(
 for _filter in ("as_json", "as_text", "duration", "minutes_until", "moment", "number", "percent"):
     templates.filters[_filter] = getattr(formats, _filter)
 templates.globals.update(url=formats.url, Scale=plots.Scale, waterfall=plots.waterfall, NOTHING=formats.NOTHING)
+templates.globals.update(name_of=name_of)
 
 
 class NotSignedIn(Unauthenticated):

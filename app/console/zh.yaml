@@ -38,7 +38,6 @@ This sign-in began in another browser, or too long ago. Try again.: 此次登录
 The provider did not sign you in.: 身份提供方未允许登录。
 This needs the role admin.: 需要 admin 角色。
 This needs the role admin or auditor.: 需要 admin 或 auditor 角色。
-A caller may not decide on its own call.: 不能审批自己发起的调用。
 This call has expired.: 此调用已过期。
 No such call.: 没有这个调用。
 No such session.: 没有这个会话。
@@ -108,6 +107,40 @@ Reject: 驳回
 This no longer waits for you.: 此项已不再需要你处理。
 "Your comment was not saved:": 你的备注未保存：
 Decisions: 审批记录
+Found: 搜索结果
+Tool, person or value: 工具、调用方、用户或参数
+Every word must be found. Masked values are not searched.: 须包含每个关键词。已脱敏的内容不参与搜索。
+No call waits for your approval: 没有等待你审批的调用
+First page: 第一页
+All: 全选
+Select: 选择
+Select all on this page: 全选本页
+Select at least one call.: 请至少选择一项。
+Approve selected: 批准所选
+Reject selected: 驳回所选
+Comment (optional): 备注（选填）
+Comment for those selected: 所选各项的备注
+"Approved: {n}.": 已批准 {n} 项。
+"Rejected: {n}.": 已驳回 {n} 项。
+"Did not count: {n}.": "{n} 项未生效。"
+Your decision did not count.: 你的决定未生效。
+"No answer came. Press again: it counts only once.": 没有收到答复。请再按一次，不会重复生效。
+still needed: 尚待批准
+You approved it.: 你已批准。
+You rejected it.: 你已驳回。
+It is under way.: 正在执行。
+It has been done.: 已执行成功。
+The target has a question, and waits for the caller's answer.: 目标系统提出了问题，正在等待调用方回答。
+What the target said is shown to the caller and to auditors.: 目标的答复仅对调用方和审计员显示。
+Publish a change to the configuration: 发布配置变更
+Set by the gateway: 由网关填入
+Account: 所用账号
+"{user}'s own, at {target}": "{user} 本人的 {target} 账号"
+To find it at the target: 如何在目标系统中查找
+Sent to: 发往
+Sent at: 发送时间
+Look for: 查找依据
+The arguments and the time.: 参数和发送时间。
 Open the call: 查看调用
 What led here: 此前的会话
 Unknown outcomes: 结果未知的调用

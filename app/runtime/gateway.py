@@ -207,7 +207,7 @@ class Gateway:
             self.files,
             settings.oidc_subject_claim,
         )
-        self.records = Records(live, store)
+        self.records = Records(live, store, states)
         self.sessions = Sessions(self.records)
         self.stats = Stats(store)
         self.readiness = Readiness(store, redis, self.progress, self.discovery)

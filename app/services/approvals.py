@@ -1,37 +1,41 @@
 """Listing, inspecting and deciding the calls that wait for a person."""
 
+import asyncio
 import time
-from dataclasses import dataclass
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import Field
-from sqlalchemy import Connection
+from sqlalchemy import Connection, Row
 
-from agent_reach import Next, Result, Status
-from agent_reach.files import File
+from agent_reach import ErrorInfo, Next, Result, Status
 from app.runtime.launcher import Launcher
-from app.services.read_access import masks_for, owns, reader_masks
-from core.auth.identity import Caller, person_of
+from app.services.approval_search import MAX_QUERY_CHARS, WaitingTexts
+from app.services.approval_views import Approval as Approval
+from app.services.approval_views import Part, outcome_for, shown_to
+from app.services.read_access import owns
+from core.auth.identity import Caller, name_of, person_of
 from core.auth.oidc import claim_in
 from core.auth.switches import Switches
 from core.base.background import Background
-from core.base.errors import AlreadyDecided, Forbidden, NotFound
+from core.base.errors import AlreadyDecided, Forbidden, InvalidRequest, NotFound, ReachError
 from core.base.model import Asked, Frozen
 from core.base.paging import Page
 from core.calls import lifecycle
-from core.calls.requests import Comment
+from core.calls.requests import Comment, Label
 from core.calls.states import CallStates
+from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
-from core.catalog.tools import Tool
 from core.files.handles import handles_in
 from core.files.keeping import Files
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
 from core.policy import quorum
-from core.policy.masking import mask, strike
 from core.registry import requests
-from core.registry.diff import Diff
 from core.registry.versions import Versions
 from core.store import approvals
 from core.store.actions import record_action
@@ -39,8 +43,7 @@ from core.store.approvals import Verdict
 from core.store.calls import CallRow
 from core.store.database import Store
 
-# `party` is its caller, or the user for whom it was made.
-Part = Literal["may_decide", "has_decided", "party", "none"]
+MAX_AT_ONCE = 100
 
 
 class Decision(Asked):
@@ -48,27 +51,19 @@ class Decision(Asked):
     comment: Comment = ""
 
 
-class Approval(Frozen):
+class Decisions(Decision):
+    invocation_ids: list[Label] = Field(min_length=1, max_length=MAX_AT_ONCE)
+
+
+class Decided(Frozen):
     invocation_id: str
-    status: str
-    tenant: str
-    caller: str
-    user: dict[str, Any]
-    tool: str
-    description: str
-    arguments: Any
-    session_id: str | None
-    request_id: str | None
-    parent_id: str | None
-    policies: tuple[str, ...]
-    requested_at: datetime
-    expires_at: datetime | None
-    verdicts: list[Verdict]
-    your_part: Part = Field(default="none", description="What its reader has to do with it.")
-    warnings: tuple[str, ...] = ()
-    files: list[File] = Field(default=[], description="Those that it sends. Each is at `/v1/files/{file}`.")
-    # For a change request that is asked for by its id.
-    diff: Diff | None = None
+    status: str | None = Field(default=None, description="The call's, if the decision counts.")
+    replayed: bool = Field(default=False, description="This approver had already made this very decision.")
+    error: ErrorInfo | None = Field(default=None, description="Why the decision does not count.")
+
+
+class Waiting(Page[Approval]):
+    total: int = Field(description="On all pages.")
 
 
 @dataclass(frozen=True)
@@ -83,28 +78,43 @@ class Approvals:
     files: Files
     # The claim that identifies a person.
     subject_claim: str = "sub"
+    texts: WaitingTexts = field(default_factory=WaitingTexts)
 
-    async def waiting(self, approver: Caller, *, cursor: str | None = None, limit: int = 50) -> Page[Approval]:
+    async def waiting(self, approver: Caller, *, q: str = "", cursor: str | None = None, limit: int = 50) -> Waiting:
+        """The most urgent first."""
         if not approver.is_admin:
             self.switches.check(approver)
+        if len(q) > MAX_QUERY_CHARS:
+            raise InvalidRequest(f"q: a search may have at most {MAX_QUERY_CHARS} characters.")
+        catalog = self.live.current
+        among = await self.texts.matching(self.store, self.states, catalog, approver, q) if q.strip() else None
 
-        def look(connection: Connection) -> list[tuple[CallRow, list[Verdict]]]:
-            rows = approvals.waiting_for(connection, approver, after=cursor, limit=limit + 1)
-            return [(row, approvals.verdicts(connection, row.id)) for row in rows]
+        def look(connection: Connection) -> tuple[list[Approval], str | None, int]:
+            queue = approvals.queue_of(connection, approver, among)
+            page = Page[Any].of(_after(cursor, queue), limit, lambda place: f"{place.deadline}:{place.id}")
+            ids = [place.id for place in page.items]
+            found = approvals.waiting_for(connection, approver, after=None, limit=limit, among=ids)
+            rows, verdicts = {row.id: row for row in found}, approvals.verdicts_of(connection, ids)
+            views = [self._view(catalog, approver, rows[it], verdicts[it]) for it in ids if it in rows]
+            return views, page.next_cursor, len(queue)
 
-        found = [await self._view(approver, row, verdicts) for row, verdicts in await self.store.read(look)]
-        return Page[Approval].of(found, limit, lambda approval: approval.invocation_id)
+        views, next_cursor, total = await self.store.read(look)
+        return Waiting(items=[await self._with_files(view) for view in views], next_cursor=next_cursor, total=total)
 
     async def inspect(self, approver: Caller, call_id: str) -> Approval:
-        row, verdicts = await self._find(approver, call_id)
-        if not approver.is_admin:
-            self.switches.check(approver)
-            _require_role(approver, row, verdicts)
-        view = await self._view(approver, row, verdicts)
+        row, view = await self._inspect(approver, call_id)
         if row.tool != requests.PUBLISH or not row.arguments:
             return view
         diff = await self.versions.between(row.arguments["base"], row.arguments["version"], approver)
         return view.model_copy(update={"diff": diff})
+
+    async def several(self, approver: Caller, call_ids: Sequence[str]) -> list[Approval]:
+        """Those that `inspect` would show, without their diffs."""
+        views = []
+        for call_id in call_ids:
+            with suppress(NotFound, Forbidden):
+                views.append((await self._inspect(approver, call_id))[1])
+        return views
 
     async def decide(self, call_id: str, decision: Decision, *, by: Caller) -> Result:
         row, verdicts = await self._find(by, call_id)
@@ -127,7 +137,8 @@ class Approvals:
             action, detail = f"approval.{decision.decision}", {"tool": row.tool, "comment": decision.comment}
             record_action(connection, actor=by.id, action=action, subject=row.id, tenant=row.tenant, **detail)
             if decision.decision == "reject":
-                message = f"{by.id} rejected the call" + (f": {decision.comment}" if decision.comment else ".")
+                why = f": {decision.comment}" if decision.comment else "."
+                message = f"{name_of(by.claims) or by.id} rejected the call{why}"
                 outcome = Outcome.failure("rejected", message, Next.GIVE_UP, Status.REJECTED)
                 return lifecycle.end(connection, row, outcome, wake_pending=True)
             return lifecycle.approve(connection, row) if all(verdict.decision for verdict in verdicts) else row
@@ -136,6 +147,34 @@ class Approvals:
         if row.wake_pending:
             self.background.spawn(self.launcher.wake(call_id))
         return row.answer()
+
+    async def decide_once(self, call_id: str, decision: Decision, *, by: Caller) -> Decided:
+        """As `decide`, but to repeat one's own decision is no error."""
+        try:
+            return Decided(invocation_id=call_id, status=(await self.decide(call_id, decision, by=by)).status)
+        except AlreadyDecided:
+            row, verdicts = await self._find(by, call_id)
+            if not any((it.decided_by, it.decision) == (by.id, decision.decision) for it in verdicts):
+                raise
+            return Decided(invocation_id=call_id, status=row.status, replayed=True)
+
+    async def decide_each(self, decisions: Mapping[str, Decision], *, by: Caller) -> list[Decided]:
+        """Each in a transaction and with a record of its own."""
+        decided = []
+        for call_id, decision in decisions.items():
+            try:
+                decided.append(await self.decide_once(call_id, decision, by=by))
+            except ReachError as refusal:
+                decided.append(Decided(invocation_id=call_id, error=refusal.info()))
+        return decided
+
+    async def _inspect(self, approver: Caller, call_id: str) -> tuple[CallRow, Approval]:
+        row, verdicts = await self._find(approver, call_id)
+        if not approver.is_admin:
+            self.switches.check(approver)
+            _require_role(approver, row, verdicts)
+        view = await asyncio.to_thread(self._view, self.live.current, approver, row, verdicts)
+        return row, await self._with_files(view)
 
     async def _find(self, approver: Caller, call_id: str) -> tuple[CallRow, list[Verdict]]:
         row = await self.states.row(call_id)
@@ -163,38 +202,48 @@ class Approvals:
             return "may_decide"
         return "has_decided" if quorum.has_decided(verdicts, approver) else "none"
 
-    async def _view(self, approver: Caller, row: CallRow, verdicts: list[Verdict]) -> Approval:
-        catalog, plan = self.live.current, self.states.plan_of(row)
-        tool = requests.TOOL if row.tool == requests.PUBLISH else catalog.tools.get(row.tool)
-        if plan:
-            # The very arguments that will be sent, under the approver's masks and not the caller's.
-            masks = masks_for(
-                catalog, approver, tool or Tool.model_validate(plan.tool, from_attributes=True), plan.call.arguments
-            )
-            # What a chain passes on unmasked stays between its steps.
-            sent = strike(plan.call.shown_arguments or plan.call.arguments, plan.call.hidden)
-            arguments, user = mask(sent, masks), mask(plan.call.subject.user, masks)
-        else:
-            arguments = mask(row.arguments, reader_masks(catalog, approver, row))
-            user = {"id": row.user_id} if row.user_id else {}
-        # Not one whose argument is masked for this reader.
-        named = set(handles_in(arguments))
-        files = [file for file in await self.files.sent_by(row.id) if file.file in named] if named else []
-        pending = row.status == Status.PENDING_APPROVAL
+    def _view(self, catalog: Catalog, approver: Caller, row: CallRow, verdicts: list[Verdict]) -> Approval:
+        """It grows with the call's payload, so it belongs off the event loop."""
+        plan, pending = self.states.plan_of(row), row.status == Status.PENDING_APPROVAL
+        shown, part = shown_to(catalog, approver, row, plan), self._part(approver, row, plan, verdicts)
+        has_decided = any(verdict.decided_by == approver.id for verdict in verdicts)
+        result, withheld = (None, False) if pending else outcome_for(catalog, approver, row, has_decided=has_decided)
         return Approval(
             invocation_id=row.id,
-            description=tool.description if tool else "",
-            arguments=arguments,
-            user=user,
+            summary="".join(phrase.text for phrase in shown.summary_parts),
+            preset_arguments=plan.call.preset if plan else (),
+            connections=tuple(plan.call.connections) if plan else (),
             policies=plan.approval.policies if plan and plan.approval else (),
             requested_at=datetime.fromtimestamp(row.accepted_at, UTC),
             expires_at=datetime.fromtimestamp(row.deadline, UTC) if pending and row.deadline else None,
             verdicts=verdicts,
-            files=files,
-            your_part=self._part(approver, row, plan, verdicts),
+            your_part=part,
             warnings=plan.warnings if plan else (),
+            result=result,
+            result_withheld=withheld,
+            **shown._asdict(),
             **row.model_dump(include={"status", "tenant", "caller", "tool", "session_id", "request_id", "parent_id"}),
         )
+
+    async def _with_files(self, view: Approval) -> Approval:
+        # Not one whose argument is masked for this reader.
+        if not (named := set(handles_in(view.arguments))):
+            return view
+        files = [file for file in await self.files.sent_by(view.invocation_id) if file.file in named]
+        return view.model_copy(update={"files": files})
+
+
+def _after(cursor: str | None, queue: Sequence[Row[float, str]]) -> Sequence[Row[float, str]]:
+    if not cursor:
+        return queue
+    deadline, _, call_id = cursor.partition(":")
+    if not call_id:
+        # Programs may pass the id of the last call that they have seen.
+        return [place for place in queue if place.id > cursor]
+    try:
+        return queue[bisect_right(queue, (float(deadline), call_id), key=lambda it: (it.deadline, it.id)) :]
+    except ValueError:
+        raise InvalidRequest("cursor: give the `next_cursor` of the page before.") from None
 
 
 def _require_role(approver: Caller, row: CallRow, verdicts: list[Verdict]) -> None:
@@ -205,6 +254,7 @@ def _require_role(approver: Caller, row: CallRow, verdicts: list[Verdict]) -> No
 
 def _what_happened(row: CallRow, verdicts: list[Verdict]) -> str:
     past = {"approve": "approved", "reject": "rejected"}
-    decided = dict.fromkeys(f"{past[it.decision]} by {it.decided_by}" for it in verdicts if it.decision)
+    said = ((past[it.decision], it.decided_by_name or it.decided_by) for it in verdicts if it.decision)
+    decided = dict.fromkeys(f"{verb} by {name}" for verb, name in said)
     waits = " It waits for someone else." if row.status == Status.PENDING_APPROVAL else ""
     return f"This call was already {' and '.join(decided) or row.status}.{waits}"

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from agent_reach import Result, Status
 from app.services.read_access import attempts_for, reader_masks, result_for
+from app.services.sent_requests import SentRequest
 from core.auth.identity import Caller
 from core.base.model import Frozen
 from core.calls.requests import Label
@@ -148,12 +149,14 @@ class CallDetail(CallSummary):
     attempts: list[Attempt]
     timings: dict[str, float] = Field(description="Milliseconds by stage.")
     trim: dict[str, Any] | None
+    sent_request: SentRequest | None = Field(default=None, description="While its outcome is unknown.")
 
 
 class ApprovalVerdict(BaseModel):
     role: str
     decision: str | None
     decided_by: str | None
+    decided_by_name: str | None = None
     decided_at: datetime | None
     comment: str | None
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection
 
+from agent_reach import Status
 from app.services.record_views import (
     SUMMARY_COLUMNS,
     ActionFilter,
@@ -19,9 +20,11 @@ from app.services.record_views import (
     scope_of,
     summary_of,
 )
+from app.services.sent_requests import sent_request
 from core.auth.identity import Caller
 from core.base.errors import NotFound
 from core.base.paging import MAX_PAGE, Page
+from core.calls.states import CallStates
 from core.catalog.live import LiveCatalog
 from core.store import approvals, search
 from core.store.calls import CallRow
@@ -44,6 +47,7 @@ async def read_flushed(store: Store, work: Callable[[Connection], T]) -> T:
 class Records:
     live: LiveCatalog
     store: Store
+    states: CallStates | None = None
 
     async def search(
         self, reader: Caller, wanted: CallFilter, *, cursor: str | None = None, limit: int = 50
@@ -70,7 +74,14 @@ class Records:
 
     async def shown(self, reader: Caller, rows: list[CallRow]) -> list[CallDetail]:
         catalog = self.live.current
-        return await asyncio.to_thread(lambda: [detail_of(catalog, reader, row) for row in rows])
+
+        def detail(row: CallRow) -> CallDetail:
+            shown = detail_of(catalog, reader, row)
+            if self.states and row.status == Status.OUTCOME_UNKNOWN:
+                shown.sent_request = sent_request(row, self.states.plan_of(row), with_address=reader.is_admin)
+            return shown
+
+        return await asyncio.to_thread(lambda: [detail(row) for row in rows])
 
     async def record(self, reader: Caller, call_id: str) -> CallRecord:
         def look(connection: Connection) -> tuple[CallRow, dict[str, Any]]:

@@ -20,6 +20,13 @@ def person_of(name: str) -> str:
     return name.removeprefix(JWT_PREFIX).casefold()
 
 
+def name_of(claims: dict[str, Any]) -> str | None:
+    """What people call the holder of a JWT. Two may have one name, so it never stands in for the id."""
+    names = (claims.get(claim) for claim in ("name", "preferred_username", "email"))
+    printable = ("".join(filter(str.isprintable, name[:100])).strip() for name in names if isinstance(name, str))
+    return next(filter(None, printable), None)
+
+
 class Caller(Message):
     """What a credential proves."""
 

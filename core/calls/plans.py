@@ -66,7 +66,8 @@ class Plans:
         """A row drops its plan when it ends, unless its outcome is unknown."""
         if row.plan is None:
             return None
-        return self._kept[row.id][0] if row.id in self._kept else unseal(self._vault, row.plan)
+        kept = self._kept.get(row.id)
+        return kept[0] if kept else unseal(self._vault, row.plan)
 
     async def get(self, call_id: str) -> Plan | None:
         if kept := self._kept.get(call_id):

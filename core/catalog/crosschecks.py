@@ -17,6 +17,7 @@ from core.catalog.kinds.http_wire import CREDENTIAL_NAME
 from core.catalog.linking import Linker
 from core.catalog.majors import name_of, split_major
 from core.catalog.places import Findings, Place
+from core.catalog.summaries import arguments_named
 from core.catalog.targets import PROVIDER_ADDRESSES
 from core.policy.patterns import matcher
 
@@ -52,6 +53,10 @@ def check_references(linker: Linker) -> None:
                 declared["tools"][name].place,
                 f"'{family}' is version {major} already, so '{name}' would be a second one",
             )
+        known = (tool.presets.whole if tool.presets else tool).input_schema.get("properties", {})
+        for path in arguments_named(tool.approval_summary) if known else ():
+            if known.keys().isdisjoint((path, path.partition(".")[0])):
+                findings.warn(at("approval_summary"), f"'{name}' has no argument '{path}'; it has {', '.join(known)}")
         if tool.successor:
             linker.require("tools", tool.successor, at("successor"), "the successor is the tool")
         for outdated in tool.invalidates:

@@ -131,6 +131,7 @@ class Webhook(Frozen):
     url: str = Field(description="Where events are posted.")
     format: Literal["json", "slack", "feishu", "dingtalk"] = Field(default="json", description="The body's form.")
     secret: str | None = Field(default=None, description="Signs each delivery.")
+    language: Literal["en", "zh"] = Field(default="en", description="Of a message's text.")
     events: Names = Field(
         default=("*",), description="Event names; `*` matches any text, but `call.ended` must be named."
     )

@@ -51,6 +51,9 @@ class Presets(Frozen):
 class Tool(Frozen):
     name: str = Field(min_length=1, max_length=200, description="What agents call it. Also spelt `capability`.")
     description: str = Field(default="", description="Purpose, input, result and scenario. Discovery searches it.")
+    approval_summary: str = Field(
+        default="", max_length=500, description="What approvers read first, such as `Refund {amount} on {order.id}`."
+    )
     input_schema: dict[str, Any] = Field(
         default={"type": "object"}, description="The arguments: JSON Schema, or the short form."
     )

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Collection, Sequence
 
-from core.auth.identity import Caller, person_of
+from core.auth.identity import Caller, name_of, person_of
 from core.store.approvals import Verdict
 
 
@@ -26,6 +26,7 @@ def with_decision(verdicts: Sequence[Verdict], approver: Caller, decision: str, 
     """For an approver who `is_wanted`."""
     held = tuple(sorted({it.role for it in verdicts}.intersection(approver.roles)))
     said = {"decision": decision, "decided_by": approver.id, "decided_at": time.time(), "comment": comment}
+    said["decided_by_name"] = name_of(approver.claims)
     if not counts_people(verdicts):
         return [it.model_copy(update=said) if it.role in held and it.decision is None else it for it in verdicts]
     seated = list(verdicts)

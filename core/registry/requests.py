@@ -19,6 +19,7 @@ EXPIRY_S = 7 * 86_400
 TOOL = Tool(
     name=PUBLISH,
     description="Publish a change to the gateway's configuration.",
+    approval_summary="Publish a change to the configuration: {summary}",
     # A publication keeps the id of its request, so a second attempt finds the first.
     idempotency="idempotency_key",
     timeout_ms=300_000,

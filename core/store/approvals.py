@@ -1,9 +1,9 @@
 """Who must approve a call, and what they decided. Callers hold the lock on the call's row."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from pydantic import Field
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, Row, and_, false, func, select
 
 from agent_reach import Status
 from core.auth.identity import JWT_PREFIX, Caller
@@ -11,6 +11,10 @@ from core.base.model import Frozen
 from core.store.calls import CallRow, call_event, rows_of
 from core.store.events import add_event
 from core.store.tables import approvals, calls
+
+_PENDING = calls.c.status == Status.PENDING_APPROVAL
+# More ids than this are slower to send than to pick from the answer.
+_MOST_NAMED = 300
 
 
 class Verdict(Frozen):
@@ -21,6 +25,7 @@ class Verdict(Frozen):
     place: int = 0
     decision: str | None
     decided_by: str | None
+    decided_by_name: str | None = None
     decided_at: float | None
     comment: str | None
     # The decider's roles among those asked for, and whether they could move to another's place to make room here.
@@ -41,9 +46,15 @@ def request_approval(
 
 
 def verdicts(connection: Connection, call_id: str) -> list[Verdict]:
-    columns = [approvals.c[name] for name in Verdict.model_fields]
-    query = select(*columns).where(approvals.c.invocation_id == call_id).order_by(approvals.c.role, approvals.c.place)
-    return [Verdict(**found) for found in connection.execute(query).mappings()]
+    return verdicts_of(connection, [call_id])[call_id]
+
+
+def verdicts_of(connection: Connection, call_ids: Collection[str]) -> dict[str, list[Verdict]]:
+    found: dict[str, list[Verdict]] = {call_id: [] for call_id in call_ids}
+    query = select(approvals).where(approvals.c.invocation_id.in_(call_ids))
+    for it in connection.execute(query.order_by(approvals.c.role, approvals.c.place)).mappings():
+        found[it["invocation_id"]].append(Verdict(**{name: it[name] for name in Verdict.model_fields}))
+    return found
 
 
 def record_verdict(connection: Connection, call_id: str, verdict: Verdict) -> None:
@@ -51,22 +62,44 @@ def record_verdict(connection: Connection, call_id: str, verdict: Verdict) -> No
     connection.execute(approvals.update().where(*place).values(dict(verdict)))
 
 
-def waiting_for(connection: Connection, approver: Caller, *, after: str | None, limit: int) -> list[CallRow]:
-    """Oldest first. An admin sees them all, though it decides only with the role."""
+def waiting_for(
+    connection: Connection, approver: Caller, *, after: str | None, limit: int, among: Collection[str] | None = None
+) -> list[CallRow]:
+    """Oldest first."""
+    query = select(calls).where(_waits_for(approver, among), calls.c.id > (after or ""))
+    return rows_of(connection, query.order_by(calls.c.id).limit(limit))
+
+
+def queue_of(
+    connection: Connection, approver: Caller, among: Collection[str] | None = None
+) -> Sequence[Row[float, str]]:
+    """The deadline and id of all that waits for the approver, the most urgent first."""
+    few = among if among is not None and len(among) <= _MOST_NAMED else None
+    query = select(calls.c.deadline, calls.c.id).where(_waits_for(approver, few))
+    found = connection.execute(query.order_by(calls.c.deadline, calls.c.id)).all()
+    return found if among is None else [it for it in found if it[1] in among]
+
+
+def _waits_for(approver: Caller, among: Collection[str] | None) -> ColumnElement[bool]:
+    """An admin sees them all, though it decides only with the role."""
     if approver.bound_user is not None:
         # It reaches only its user's calls, and nobody decides on their own.
-        return []
-    query = select(calls).where(calls.c.status == Status.PENDING_APPROVAL, calls.c.id > (after or ""))
-    if not approver.is_admin:
-        own = select(approvals.c.role).where(approvals.c.invocation_id == calls.c.id)
-        wanted = own.where(approvals.c.role.in_(approver.roles), approvals.c.decision.is_(None) | approvals.c.movable)
-        counted = own.where(approvals.c.decided_by == approver.id, approvals.c.roles_held.is_not(None))
-        for_another = func.coalesce(calls.c.user_id, "") != approver.id.removeprefix(JWT_PREFIX)
-        query = query.where(
-            calls.c.tenant == approver.tenant,
-            calls.c.caller != approver.id,
-            for_another,
-            wanted.exists(),
-            ~counted.exists(),
-        )
-    return rows_of(connection, query.order_by(calls.c.id).limit(limit))
+        return false()
+    pending = _PENDING if among is None else _PENDING & calls.c.id.in_(among)
+    if approver.is_admin:
+        return pending
+    own = select(approvals.c.role).where(approvals.c.invocation_id == calls.c.id)
+    wanted = own.where(approvals.c.role.in_(approver.roles), approvals.c.decision.is_(None) | approvals.c.movable)
+    counted = own.where(approvals.c.decided_by == approver.id, approvals.c.roles_held.is_not(None))
+    for_another = func.coalesce(calls.c.user_id, "") != approver.id.removeprefix(JWT_PREFIX)
+    anothers = and_(calls.c.tenant == approver.tenant, calls.c.caller != approver.id, for_another)
+    return and_(pending, anothers, wanted.exists(), ~counted.exists())
+
+
+def pending_ids(connection: Connection) -> set[str]:
+    """In one text, which is many times quicker to fetch than a row for each."""
+    return set((connection.scalar(select(func.aggregate_strings(calls.c.id, "\n")).where(_PENDING)) or "").splitlines())
+
+
+def pending_rows(connection: Connection, ids: Collection[str]) -> list[CallRow]:
+    return rows_of(connection, select(calls).where(_PENDING, calls.c.id.in_(ids)))

@@ -129,6 +129,7 @@ approvals = Table(
     Column("comment", Text),
     Column("roles_held", Json),
     Column("movable", Boolean),
+    Column("decided_by_name", String),
 )
 
 switches = Table(

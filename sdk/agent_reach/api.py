@@ -190,7 +190,7 @@ class Api(Connection):
 
     @operation
     def approvals(self, /, **filters: Any) -> Flow[Page]:
-        """The calls that wait for this caller's decision."""
+        """The calls that wait for this caller's decision, the most urgent first. `q` searches; `total` counts."""
         return self._page("/v1/approvals", filters)
 
     @operation
@@ -205,6 +205,12 @@ class Api(Connection):
     @operation
     def reject(self, invocation_id: str, *, comment: str | None = None) -> Flow[Result]:
         return self._decide(invocation_id, "reject", comment)
+
+    @operation
+    def decide(self, invocation_ids: Iterable[str], decision: str, *, comment: str | None = None) -> Flow[Page]:
+        """`approve` or `reject` up to 100 calls. An item has an `error` if its decision does not count."""
+        body = given({"invocation_ids": list(invocation_ids), "decision": decision, "comment": comment})
+        return Page.model_validate((yield from self._send("POST", "/v1/approvals", json=body)))
 
     @operation
     def chain(

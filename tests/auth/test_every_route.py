@@ -62,6 +62,7 @@ SCOPED = {
     "GET /v1/actions": None,
     "GET /v1/actions/export": None,
     "GET /v1/approvals": None,
+    "POST /v1/approvals": {"invocation_ids": ["made-up"], "decision": "approve"},
     "GET /v1/calls": None,
     "GET /v1/calls/export": None,
     "GET /v1/notices": None,
@@ -137,7 +138,7 @@ def records(reach):
 
 def ask(reach, route, name="ledger", **options):
     method, path = route.split()
-    body = {"decision": "approve"} if "approvals" in path else SCOPED.get(route) or {}
+    body = {"decision": "approve"} if "/approvals/" in path else SCOPED.get(route) or {}
     body = {"action": "decline"} if path.endswith("/input") else body
     body = {"files": {}} if path.endswith(("/apply", "/diff")) else body
     send = reach.request if "key" in options else reach.http.request

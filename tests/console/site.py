@@ -29,9 +29,11 @@ def catalog(url, **refund):
         tool("payroll", f"{url}/payroll", description="Look up a salary.", permissions=["hr"]),
         tool(ODD_NAME, f"{url}/odd", description="查询商品库存"),
     ]
+    gate = {"requires_approval": True, "approval_role": "finance"}
     policies = [
-        {"name": "money", "apply_to": ["refund", "marked"], "requires_approval": True, "approval_role": "finance"},
+        {"name": "money", "apply_to": ["refund", "marked"], **gate},
         {"name": "daily", "apply_to": ["order"], "per": "caller", "quota": "1000/day"},
+        {"name": "pair", "apply_to": ["refund"], "if": "tenant.id == 'pairs'", "approvals": 2, **gate},
     ]
     return {"tools": tools, "policies": policies, "routing": {"mode": "lexical"}}
 

@@ -8,6 +8,7 @@ from tests.support.backend import Answer
 from tests.support.browser import chromium, window
 from tests.support.chains import step
 from tests.support.routes import fresh
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -62,19 +63,89 @@ def test_a_live_update_keeps_what_is_being_typed_and_moves_no_button(page, gatew
     gateway.post(f"/v1/calls/{first}/cancel")
     third = gateway.call("refund", fresh())["invocation_id"]
     expect(page.locator(f"#approval-{third}")).to_be_visible()
-    expect(page.locator(f"#approval-{first} button[value=approve]")).to_be_disabled()
+    expect(page.locator(f"#outcome-{first}")).to_contain_text("This no longer waits for you. Cancelled by agent.")
     page.keyboard.type("much")
     press(card, "Reject")
-    expect(page.locator("#status")).to_have_text("rejected")
+    expect(card).to_contain_text("You rejected it.")
     assert gateway.ended(second)["error"]["message"] == "finance rejected the call: Too much"
     assert shop.hits() == []
+
+
+def waiting(gateway, tenant, count):
+    """An approver's key, and the calls that wait for it, of the amounts 1000, 1001 and so on."""
+    clerk = gateway.key("clerk", tenant=tenant)
+    calls = [gateway.call("refund", {"amount": 1000 + it}, key=clerk)["invocation_id"] for it in range(count)]
+    return gateway.key("ann", tenant=tenant, roles=["finance"]), calls
+
+
+@pytest.mark.parametrize("page", [{"viewport": {"width": 360, "height": 2400}, "has_touch": True}], indirect=True)
+def test_quick_and_double_taps_each_count_once_for_the_call_under_the_finger(page, gateway, shop, own):
+    shop.on("/refund", lambda hit: Answer({"why": "x " * 300}, 409 if hit.json["amount"] == 1001 else 200))
+    key, calls = waiting(gateway, own, 4)
+    sign_in(page, key)
+    places = [it.bounding_box() for it in page.get_by_role("button", name="Approve", exact=True).all()]
+    held = []
+    page.route("**/console/", lambda route: held.append(route) if route.request.method == "POST" else route.fallback())
+    for place in (places[0], places[0], places[1], places[2], places[2]):
+        page.touchscreen.tap(place["x"] + 20, place["y"] + 20)
+    eventually(lambda: page.title() and len(held) == 3)
+    gateway.client(gateway.key("bob", tenant=own, roles=["finance"])).reject(calls[2])
+    for route in reversed(held):
+        route.continue_()
+    said = ["You approved it. It has been done.", "You approved it. The target answered HTTP 409", "rejected by bob"]
+    expect(page.locator(".outcome")).to_contain_text(said)
+    expect(page.locator(f"#outcome-{calls[2]}")).to_contain_text("Your decision did not count.")
+    expect(page.locator("#total")).to_have_text("1")
+    assert page.get_by_role("button", name="Approve", exact=True).bounding_box() == places[3]
+    assert len(held) == 3 and sorted(hit.json["amount"] for hit in shop.hits()) == [1000, 1001]
+
+
+def test_a_tap_whose_answer_is_lost_says_so_and_counts_once_when_repeated(page, gateway, shop, own):
+    key, _ = waiting(gateway, own, 1)
+    sign_in(page, key)
+    page.route("**/console/?shown=*", lambda route: route.abort())
+    page.route("**/console/", lambda route: (route.fetch(), route.abort()), times=1)
+    press(page, "Approve")
+    expect(page.locator("#said")).to_contain_text("No answer came.")
+    press(page, "Approve")
+    expect(page.locator("#said")).to_have_text("Approved: 1.")
+    assert len(gateway.get("/v1/actions", key=key).json()["items"]) == len(eventually(shop.hits)) == 1
+
+
+def test_a_busy_inbox_is_searched_and_decided_by_keyboard_and_an_emptied_page_says_nothing_false(page, gateway, own):
+    key, calls = waiting(gateway, own, 22)
+    sign_in(page, key)
+    expect(page).to_have_title("(22) Inbox · Agent-Reach")
+    page.keyboard.type("/1007\n")
+    expect(page.locator("#approvals .summary")).to_have_text(["Refund an order: amount=1007"])
+    for name in ("See all", "Next page"):
+        page.get_by_role("link", name=name).press("Enter")
+    expect(page.locator("#approvals article")).to_have_count(2)
+    page.get_by_label("Select all on this page").press("Space")
+    page.keyboard.press("Tab")
+    page.keyboard.type("Not today")
+    for name in ("Tab", "Tab", "Enter"):
+        page.keyboard.press(name)
+    expect(page.locator("#said")).to_have_text("Rejected: 2.")
+    records = gateway.get("/v1/actions", key=key).json()["items"]
+    assert {it["subject"]: it["detail"]["comment"] for it in records} == dict.fromkeys(calls[20:], "Not today")
+    expect(page.locator("#approvals article")).to_have_count(22)
+    expect(page.locator(".empty")).to_have_count(0)
+    page.locator(f"#approval-{calls[0]} button[value=reject]").press("Enter")
+    expect(page.locator(f"#outcome-{calls[0]}")).to_be_focused()
+    gateway.client(key).decide(calls[1:20], "reject")
+    expect(page.locator(".empty")).to_contain_text("Nothing waits for you")
 
 
 def test_an_admin_settles_an_unknown_outcome_from_the_inbox(page, gateway, shop):
     shop.on("/notify", Answer(drop=True))
     lost = gateway.ended(gateway.call("notify", fresh()))
     sign_in(page, gateway.admin_key)
-    page.locator(f"#unknown-{lost['invocation_id']}").get_by_role("link", name="Settle").click()
+    card, received = page.locator(f"#unknown-{lost['invocation_id']}"), shop.hits()[0]
+    for fact in (*map(str, received.json.values()), f"POST {shop.url}/notify", received.headers["X-Invocation-Id"]):
+        expect(card).to_contain_text(fact)
+    card.get_by_role("link", name="Settle").click()
+    expect(page.locator("#sent")).to_contain_text(f"X-Invocation-Id: {received.headers['X-Invocation-Id']}")
     page.get_by_label("Comment").fill("It is in the carrier's log.")
     page.get_by_label("The result for the caller").fill("{id: 7}")
     press(page, "It succeeded")
@@ -166,9 +237,12 @@ def test_markup_shows_as_text_and_no_page_is_wider_than_a_phone(page, gateway, s
         assert page.locator("main img, main b").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
 
-    shows_text(f"#approval-{call} .clamp", f"#approval-{call} .values dt", f"#approval-{call} .values dd")
+    shows_text(f"#approval-{call} .summary", f"#approval-{call} .values dt", f"#approval-{call} .values dd")
     page.locator(f"#approval-{call} textarea").fill(f"</textarea>{MARKUP}")
     press(page.locator(f"#approval-{call}"), "Approve")
+    expect(page.locator(f"#outcome-{call}")).to_contain_text("It has been done.")
+    shows_text(f"#outcome-{call}")
+    page.goto(f"/console/approvals/{call}")
     expect(page.locator("#status")).to_have_text("succeeded")
     shows_text("blockquote", ".timeline blockquote")
     for path, places in {

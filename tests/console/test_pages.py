@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from app.console.formats import url
@@ -56,6 +58,40 @@ def test_a_decision_that_comes_too_late_says_so_and_keeps_its_comment(person, ga
     assert "cancelled" in person(gateway.agent_key).submit(f"calls/{call}", cancel="yes").text
     late = approver.submit(f"approvals/{call}", decision="approve", comment="Checked with the bank")
     assert late.status_code == 409 and "already cancelled" in late.text and "Checked with the bank" in late.text
+
+
+def test_without_scripts_a_form_that_is_sent_twice_counts_once_and_several_are_decided(person, gateway, shop, own):
+    clerk, approver = gateway.key("clerk", tenant=own), person(gateway.key("ann", tenant=own, roles=["finance"]))
+    one, two, three = (gateway.call("refund", fresh(), key=clerk)["invocation_id"] for _ in range(3))
+    for _ in range(2):
+        assert "You approved it." in words(approver.submit(f"approvals/{one}", decision="approve").raise_for_status())
+    assert "Select at least one call." in approver.submit("", decision="reject").text
+    page = words(approver.submit("", decision="reject", **{f"call.{it}": "on" for it in (one, two, three)}))
+    assert "Rejected: 2. Did not count: 1. This call was already approved by ann." in page
+    assert (gateway.ended(one, key=clerk)["status"], len(shop.hits())) == ("succeeded", 1)
+
+
+def test_a_card_names_who_asks_who_has_approved_and_who_is_still_needed(person, gateway, provider):
+    asker, first = (provider.token(sub=f"u-{it}", name=it, tenant="pairs", roles=["finance"]) for it in ("Wei", "李娜"))
+    call = gateway.call("refund", fresh(), key=asker)["invocation_id"]
+    gateway.client(first).approve(call)
+    card = words(person(gateway.key("second", tenant="pairs", roles=["finance"])).get(""))
+    assert "Asked by Wei" in card and "approved 李娜 finance still needed finance" in card and "jwt:" not in card
+    verdict = gateway.get(f"/v1/calls/{call}/record", key=asker).json()["approvals"][0]
+    assert (verdict["decided_by"], verdict["decided_by_name"]) == ("jwt:u-李娜", "李娜")
+
+
+@pytest.mark.parametrize("answer", [Answer(), Answer(status=409), Answer(drop=True), None])
+def test_from_the_inbox_to_the_outcome_no_english_sentence_is_left(person, gateway, shop, own, answer):
+    shop.on("/refund", answer)
+    clerk, key = gateway.key("clerk", tenant=own), gateway.key("ann", tenant=own, roles=["finance", "auditor"])
+    call, approver = gateway.call("refund", fresh(), key=clerk)["invocation_id"], person(key)
+    approver.headers["Accept-Language"] = "zh-CN"
+    first, then = ("approve", "reject") if answer else ("reject", "approve")
+    pages = [approver.get(""), approver.submit("", decision=first, **{f"call.{call}": "on"})]
+    gateway.ended(call, key=clerk)
+    pages += [approver.get(f"?shown={call}"), approver.submit(f"approvals/{call}", decision=then)]
+    assert {it for page in pages for it in re.findall(r"[A-Za-z]+(?: [a-z]+){2,}", words(page))} == {"Refund an order"}
 
 
 def test_long_arguments_are_decided_only_where_all_of_them_show(person, gateway):

@@ -78,11 +78,11 @@ def test_every_answer_has_the_strict_policy(person, path):
 
 
 def test_the_provider_signs_an_approver_in_and_the_link_still_leads_to_its_item(person, gateway, signs_in):
-    signs_in(sub="u-17", roles=["finance"])
+    signs_in(sub="u-17", name="Ann Lee", roles=["finance"])
     path, approver = f"approvals/{gateway.call('refund', fresh())['invocation_id']}", person()
     button = re.search(r'href="(/console/oidc[^"]*)"', approver.get(path).text)[1]
     assert approver.get(gateway.url + button).url.path == f"/console/{path}"
-    assert "approved jwt:u-17" in words(approver.submit(path, decision="approve"))
+    assert "approved Ann Lee" in words(approver.submit(path, decision="approve"))
     gateway.ended(path.partition("/")[2])
 
 

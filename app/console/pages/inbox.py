@@ -2,20 +2,20 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Depends, Response
 
-from agent_reach import Status
+from agent_reach import ErrorInfo, Status
 from app.api.dependencies import Cursor, TheApprovals, TheCalls, TheFileAccess, TheRecords, TheSessions
 from app.api.responses import attachment
 from app.console.formats import url
 from app.console.visit import TheVisit, Visit, go_to
-from app.services.approvals import Approval, Decision
+from app.services.approvals import MAX_AT_ONCE, Approval, Decision, Decisions
 from app.services.record_views import CallFilter
 from app.services.sessions import Request
 from core.auth.identity import AUDITOR
-from core.base.errors import NotFound
+from core.base.errors import InvalidRequest, NotFound
 from core.base.ids import first_id_at
 
 router = APIRouter()
@@ -36,13 +36,56 @@ class _Parts:
 _TheParts = Annotated[_Parts, Depends()]
 
 
+class _Refusal(NamedTuple):
+    error: ErrorInfo
+    comment: str
+
+
 @router.get("/")
-async def inbox(visit: TheVisit, parts: _TheParts, cursor: Cursor = None) -> Response:
-    me = visit.caller
+async def inbox(visit: TheVisit, parts: _TheParts, cursor: Cursor = None, shown: str = "") -> Response:
+    """`shown` has the ids of the cards that the browser already shows."""
+    return await _inbox(visit, parts, cursor, shown.split(",")[:MAX_AT_ONCE] if shown else [], {})
+
+
+@router.post("/")
+async def decide_selected(visit: TheVisit, parts: _TheParts, cursor: Cursor = None) -> Response:
+    form = visit.form
+    ids = [name.removeprefix("call.") for name in form if name.startswith("call.")]
+    decided: dict[str, _Refusal | None] = {}
+    with visit.trying():
+        if not ids:
+            raise InvalidRequest("Select at least one call.")
+        asked = Decisions.model_validate({**_decision_in(form), "invocation_ids": ids})
+        each = {it: Decision.model_validate(_decision_in(form, it)) for it in asked.invocation_ids}
+        for it in await parts.approvals.decide_each(each, by=visit.caller):
+            decided[it.invocation_id] = _Refusal(it.error, each[it.invocation_id].comment) if it.error else None
+    return await _inbox(visit, parts, cursor, list(decided), decided)
+
+
+def _decision_in(form: dict[str, str], call_id: str = "") -> dict[str, str | None]:
+    comment = form.get(f"comment.{call_id}", "").strip() or form.get("comment", "").strip()
+    return {"decision": form.get("decision"), "comment": comment}
+
+
+async def _inbox(
+    visit: Visit, parts: _Parts, cursor: str | None, also: list[str], decided: dict[str, _Refusal | None]
+) -> Response:
+    me, q = visit.caller, visit.query.get("q", "")
+    waiting = await parts.approvals.waiting(me, q=q, cursor=cursor, limit=PAGE)
+    if waiting.total and not waiting.items:
+        # Its last page has emptied.
+        waiting, cursor = await parts.approvals.waiting(me, q=q, limit=PAGE), None
+    listed = {approval.invocation_id for approval in waiting.items}
+    others = await parts.approvals.several(me, [it for it in dict.fromkeys(also) if it not in listed])
     return await visit.page(
         "inbox.html",
-        approvals=await parts.approvals.waiting(me, cursor=cursor, limit=PAGE),
-        unknown=await parts.records.search(me, CallFilter(status=Status.OUTCOME_UNKNOWN), limit=PAGE),
+        q=q,
+        cursor=cursor,
+        waiting=waiting,
+        cards=[*others, *waiting.items],
+        decided=decided,
+        refusals={call_id: refusal for call_id, refusal in decided.items() if refusal},
+        unknown=await parts.records.details(me, CallFilter(status=Status.OUTCOME_UNKNOWN), limit=PAGE),
     )
 
 
@@ -63,8 +106,7 @@ async def approval_page(visit: TheVisit, parts: _TheParts, call_id: str) -> Resp
 @router.post("/approvals/{call_id}")
 async def decide(visit: TheVisit, parts: _TheParts, call_id: str) -> Response:
     with visit.trying():
-        given = {"decision": visit.form.get("decision"), "comment": visit.form.get("comment", "").strip()}
-        await parts.approvals.decide(call_id, Decision.model_validate(given), by=visit.caller)
+        await parts.approvals.decide_once(call_id, Decision.model_validate(_decision_in(visit.form)), by=visit.caller)
         return go_to(url("approvals", call_id))
     return await approval_page(visit, parts, call_id)
 

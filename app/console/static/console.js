@@ -19,14 +19,14 @@ const keyOf = (node) => (node instanceof Element && node.getAttribute("id")) || 
 
 // Change `shown` to match `fresh` in place, so that focus, selection, scrolling and typed text all stay.
 function merge(shown, fresh) {
-  if (shown.isEqualNode(fresh) || shown instanceof HTMLFormElement) return;
+  if (shown.isEqualNode(fresh) || shown instanceof HTMLFormElement || shown.hasAttribute?.("data-still")) return;
   if (!(shown instanceof Element)) {
     shown.nodeValue = fresh.nodeValue;
     return;
   }
   for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === shown.getAttribute(name)) continue;
+    if (name === "open" || name === "aria-busy" || value === shown.getAttribute(name)) continue;
     if (value === null) shown.removeAttribute(name);
     else shown.setAttribute(name, value);
   }
@@ -56,6 +56,7 @@ function mergeKeeping(shown, fresh) {
     const typed = [...child.querySelectorAll("textarea")].some((field) => field.value);
     const twin = coming.get(keyOf(child));
     coming.delete(keyOf(child));
+    if (child.hasAttribute("data-final")) continue;
     if (twin) {
       merge(child, twin);
     } else if (typed || shown.dataset.keep !== "typed") {
@@ -68,18 +69,30 @@ function mergeKeeping(shown, fresh) {
   shown.append(...coming.values());
 }
 
-async function refresh(page) {
-  const response = await fetch(location.href, { redirect: "manual", signal: AbortSignal.timeout(30_000) });
+// A page's own script may say what to fetch, and counts what it changes: an update that began before is out of date.
+const live = { address: () => location.href, changes: 0 };
+
+// Gives nothing if the person has been signed out. A form's refusal is a page like any other.
+async function load(address, options = {}) {
+  const response = await fetch(address, { redirect: "manual", signal: AbortSignal.timeout(30_000), ...options });
   if (response.type === "opaqueredirect") {
     document.getElementById("signed-out").hidden = false;
-    delete page.dataset.live;
-    return;
+    delete document.getElementById("page").dataset.live;
+    return null;
   }
-  if (!response.ok) throw new Error(response.statusText);
+  if (!response.ok && !options.body) throw new Error(response.statusText);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   localise(fresh);
+  return fresh;
+}
+
+async function refresh(page) {
+  const changes = live.changes;
+  const fresh = await load(live.address());
+  if (!fresh || changes !== live.changes) return;
   document.title = fresh.title;
   merge(page, fresh.getElementById("page"));
+  dispatchEvent(new Event("refreshed"));
 }
 
 async function follow(page) {
@@ -108,6 +121,15 @@ addEventListener("keydown", (event) => {
 });
 addEventListener("click", (event) => {
   if (!event.target.closest(".menu")) document.querySelector(".menu").open = false;
+});
+// The second half of a double tap would be refused, and only that refusal be seen.
+const justSent = new WeakSet();
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (event.defaultPrevented || !form.matches(".decide")) return;
+  if (justSent.has(form)) return event.preventDefault();
+  justSent.add(form);
+  setTimeout(() => justSent.delete(form), 2000);
 });
 
 localise(document);
