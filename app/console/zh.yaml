@@ -293,6 +293,7 @@ An id, or JSON: 用户编号或 JSON
 As {caller} of the tenant {tenant} would see it.: 以下是租户 {tenant} 的 {caller} 会看到的结果。
 Finds {argument} for {tool}: 可查到 {tool} 所需的 {argument}
 Matches {words}: 匹配词语：{words}
+Often used with {tool}: 常与 {tool} 一起使用
 Close in meaning: 语义相近
 Close to one of its examples: 与它的某个示例相近
 not allowed: 无权使用
@@ -304,6 +305,15 @@ The caller has pinned another version of it.: 调用方固定使用它的另一�
 It is a prompt or a resource, and discovery offers only tools.: 它是提示词或资源，而工具发现只推荐工具。
 An overlay hides it.: 它已被覆盖层隐藏。
 the only target: 唯一的目标
+fixed: 固定路由
+weighted round robin: 加权轮询
+first in the failover order: 故障转移顺序中的首选
+consistent hash of the session: 按会话一致性哈希
+consistent hash of the caller: 按调用方一致性哈希
+it asked the question: 提问的正是此目标
+It may have taken effect. Look it up at the target before you send it again.: 它可能已经生效。再次发送前，请先到目标系统中核实。
+breaks: 不兼容
+no entry changes: 没有条目变更
 Error rate: 错误率
 All others: 其他
 ? A chain counts once, and so does each of its steps. Errors are calls that failed or whose outcome is unknown.
@@ -319,6 +329,7 @@ rollback: 回滚
 What still stands: 仍然生效的写操作
 The chain did not succeed. These writes took effect, or may have, and were not undone.: 调用链未成功。以下写操作已经或可能已经生效，且未被撤销。
 No write of this chain still stands.: 此调用链没有遗留任何写操作。
+Steps that did not succeed: 未成功的步骤
 still stands: 仍然生效
 undone: 已撤销
 not undone: 未撤销

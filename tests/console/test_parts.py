@@ -112,12 +112,13 @@ def test_a_schema_that_holds_itself_gives_a_form_of_bounded_size():
 @pytest.mark.parametrize(
     ("language", "told"),
     [
-        ("en", ["Finds id for close", "Matches ticket, open", "Close in meaning", "Close to one of its examples"]),
-        ("zh", ["可查到 close 所需的 id", "匹配词语：ticket, open", "语义相近", "与它的某个示例相近"]),
+        ("en", "Finds id for close|Often used with close|Matches bug|Close in meaning|Close to one of its examples"),
+        ("zh", "可查到 close 所需的 id|常与 close 一起使用|匹配词语：bug|语义相近|与它的某个示例相近"),
     ],
 )
 def test_each_reason_for_offering_a_tool_is_told(language, told):
-    why = Why(words=("ticket", "open"), meaning=True, example=True, needed_by={"tool": "close", "argument": "id"})
+    need = {"tool": "close", "argument": "id"}
+    why = Why(words=("bug",), meaning=True, example=True, needed_by=need, used_with="close")
     parts = templates.get_template("parts.html").make_module({"t": partial(translate, language)})
-    assert re.findall(">([^<]+)</span>", str(parts.why(why))) == told
+    assert re.findall(">([^<]+)</span>", str(parts.why(why))) == told.split("|")
     assert why.model_fields_set == Why.model_fields.keys(), "a new reason needs its words"
