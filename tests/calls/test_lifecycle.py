@@ -125,7 +125,8 @@ class Rivals:
         if await self.change(
             lambda it, row: lifecycle.allows(Transition.RESUME, row) and lifecycle.resume(it, row, note)
         ):
-            self.resumptions += fate != "never_sent"
+            # As for a first attempt, a write counts as refused only with proof that it did not run.
+            self.resumptions += fate not in ("never_sent", "refused")
             noted = note.model_copy(update={"outcome": fate})
             await self.store.write(lambda connection: lifecycle.note_attempt(connection, self.id, noted))
 
