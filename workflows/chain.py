@@ -5,30 +5,21 @@ import asyncio
 from temporalio import workflow
 
 from agent_reach import Status
-from core.messages.chain import MAX_AT_ONCE, MAX_CALLS, ChainEnd, Slot, StepRequest, StepStart, Stop
+from core.messages.chain import MAX_AT_ONCE, MAX_CALLS, Slot, StepStart
 from core.messages.plan import PlanSummary
-from workflows.approval import Wakeable
 from workflows.call import run_child
 from workflows.common import bookkeeping
-
-# Of the 51,200 events that Temporal allows, the rest is enough for all the calls and compensations that may follow.
-_LONG_HISTORY = 20_000
+from workflows.parent import Parent
 
 
 @workflow.defn(name="chain")
-class ChainWorkflow(Wakeable):
-    """Neither arguments nor results enter this history: the activities read them from the calls' rows."""
-
+class ChainWorkflow(Parent):
     @workflow.init
     def __init__(self, plan: PlanSummary) -> None:
-        super().__init__()
-        self._id = plan.id
-        self._deadline = plan.deadline
+        super().__init__(plan, start="start_step", end="end_chain")
         self._turns = asyncio.Semaphore(MAX_AT_ONCE)
         self._ended_steps: set[int] = set()
         self._ended_calls: list[Slot] = []
-        self._calls_made = self._starting = 0
-        self._stop: Stop | None = None
 
     @workflow.run
     async def run(self, plan: PlanSummary) -> Status:
@@ -37,21 +28,7 @@ class ChainWorkflow(Wakeable):
             return gate.status
         self._deadline = gate.until
         await asyncio.gather(*(self._step(index, needs) for index, needs in enumerate(plan.needs)))
-        self._stop = self._stop or (await bookkeeping("check_cancelled", plan.id, StepStart)).stop
-        end = ChainEnd(chain_id=plan.id, stop=self._stop, may_undo_more=True)
-        await self._undo(plan)
-        if (status := await bookkeeping("end_chain", end, Status)) != Status.RUNNING:
-            return status
-        # A step that was in doubt when its turn came has been heard to succeed since.
-        await self._undo(plan)
-        return await bookkeeping("end_chain", end.model_copy(update={"may_undo_more": False}), Status)
-
-    async def _undo(self, plan: PlanSummary) -> None:
-        for slot in reversed(self._ended_calls) if self._stop else ():
-            if slot.step in plan.compensated:
-                start = await self._start(slot, undo=True)
-                if start.admitted:
-                    await run_child(start.admitted)
+        return await self._end([slot for slot in self._ended_calls if slot.step in plan.compensated])
 
     async def _step(self, index: int, needs: tuple[int, ...]) -> None:
         await workflow.wait_condition(lambda: self._ended_steps.issuperset(needs))
@@ -80,20 +57,3 @@ class ChainWorkflow(Wakeable):
 
     def _count_is_sure(self) -> bool:
         return not self._starting or self._calls_made + self._starting < MAX_CALLS
-
-    async def _start(self, slot: Slot, *, undo: bool = False) -> StepStart:
-        self._starting += 1
-        start = await bookkeeping("start_step", self._request(slot, undo=undo), StepStart)
-        self._starting -= 1
-        self._calls_made += start.admitted is not None
-        return start
-
-    def _request(self, slot: Slot, *, undo: bool = False) -> StepRequest:
-        return StepRequest(
-            chain_id=self._id,
-            deadline=self._deadline,
-            slot=slot,
-            undo=undo,
-            calls_made=self._calls_made,
-            may_wait=workflow.info().get_current_history_length() < _LONG_HISTORY,
-        )

@@ -1,7 +1,7 @@
 """Reading the steps' data from their rows, and ending the chain with it."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ from core.messages.chain import ChainEnd, Stop
 from core.messages.outcome import Outcome
 from core.messages.plan import Plan
 from core.policy.sizes import size_up_to
-from core.store import calls, chains
+from core.store import calls, chains, journal
 from core.store.calls import CallRow
 from core.store.database import Store
 from core.store.events import add_event
@@ -74,18 +74,26 @@ class ChainData:
 
     @activity.defn(name="end_chain")
     async def end_chain(self, end: ChainEnd) -> Status:
+        async def outcome_of(plan: Plan, run: Run) -> Outcome:
+            return failure(run, end.stop) if end.stop else await self._success(plan, run)
+
+        return await self.end(end, outcome_of)
+
+    async def end(self, end: ChainEnd, outcome_of: Callable[[Plan, Run], Awaitable[Outcome]]) -> Status:
         if (plan := await self.states.plan(end.chain_id)) is None:
             return await self.states.status(end.chain_id)
-        children = await self.store.read(lambda connection: chains.children(connection, plan.id))
-        run = Run(await self.states.row(plan.id), children)
+        chain = await self.states.row(plan.id)
+        run = Run(chain, await self.store.read(lambda connection: chains.calls_of(connection, chain)))
         if end.stop and end.may_undo_more and run.chain.is_open and run.left_to_undo():
             return Status.RUNNING
-        outcome = _failure(run, end.stop) if end.stop else await self._success(plan, run)
+        outcome = await outcome_of(plan, run)
 
         def close(connection: Connection, row: CallRow) -> CallRow:
             if not row.is_open:
                 return row
             chains.forget_unmasked(connection, row.id)
+            if row.is_script:
+                journal.forget(connection, [row.id])
             if outcome.needs_human and outcome.status != Status.OUTCOME_UNKNOWN and outcome.error:
                 add_event(connection, calls.call_event(row, "chain.not_undone", f"{row.tool}: {outcome.error.message}"))
             return lifecycle.end(
@@ -113,7 +121,7 @@ class ChainData:
         too_large = await asyncio.to_thread(size_up_to, data, MAX_OUTPUT_BYTES) > MAX_OUTPUT_BYTES
         if too_large:
             data, warnings = None, [*warnings, f"The output has over {MAX_OUTPUT_BYTES} bytes. Read the steps instead."]
-        outcome = await self.outcomes.of_chain(plan, data, await _files_in(data, run))
+        outcome = await self.outcomes.of_chain(plan, data, await files_in(data, run))
         if (
             not plan.shaping.masks
             and not outcome.truncated
@@ -127,7 +135,7 @@ class ChainData:
         return outcome.model_copy(update=update)
 
 
-async def _files_in(output: Any, run: Run) -> tuple[File, ...]:
+async def files_in(output: Any, run: Run) -> tuple[File, ...]:
     """Those of the steps' files that the chain's output names."""
     if not (made := [file for _, row, _ in run.made() for file in row.answer().stored_files]):
         return ()
@@ -135,9 +143,9 @@ async def _files_in(output: Any, run: Run) -> tuple[File, ...]:
     return tuple({file.file: file for file in made if file.file in named}.values())
 
 
-def _failure(run: Run, stop: Stop) -> Outcome:
+def failure(run: Run, stop: Stop) -> Outcome:
     undone, standing, unknown = run.undone(), run.standing(), run.unknown()
-    not_undone = [run.label(slot) for slot in standing]
+    not_undone = run.named(standing)
     told = [stop.error.message]
     for heading, names in (("Undone", undone), ("Not undone", not_undone), ("A person must check", unknown)):
         if names:

@@ -7,6 +7,7 @@ from core.base.errors import UnknownTool
 from core.base.model import Frozen
 from core.base.paging import Page
 from core.calls.requests import Comment, Label
+from core.catalog.scripts import INLINE_SCRIPT
 
 router = APIRouter(prefix="/v1/switches", tags=["switches"])
 
@@ -28,7 +29,7 @@ async def list_switches(_: CurrentAdmin, switches: TheSwitches) -> Page[Switch]:
 @router.post("")
 async def flip_switch(body: Flip, admin: CurrentAdmin, live: TheLiveCatalog, switches: TheSwitches) -> Page[Switch]:
     # A mistyped name must not look like a tool that is safely off.
-    if body.kind == "tool" and not body.enabled and body.name not in live.current.tools:
+    if body.kind == "tool" and not body.enabled and body.name not in (INLINE_SCRIPT, *live.current.tools):
         raise UnknownTool(f"There is no tool named {body.name}.")
     await switches.set(**dict(body), actor=admin.id)
     return Page[Switch](items=list(switches.off.values()))

@@ -55,6 +55,11 @@ def show(result: Result, as_json: bool, *, failing: bool = True) -> None:
             notes.append(f"next page: {json.dumps(result.next_page, ensure_ascii=False)}")
         if result.progress:
             notes.append(f"progress: {json.dumps(result.progress, ensure_ascii=False)}")
+        verb = "would send" if getattr(result, "dry_run", False) else "sent"
+        for write in result.writes:
+            sent = f"{write['tool']} {json.dumps(write['arguments'], ensure_ascii=False)}"
+            notes.append(f"line {write['line']} {verb}: {sent}{' (undone)' if write.get('undone') else ''}")
+        notes += result.printed.splitlines()
         if result.input:
             notes.append(f"To answer: agent-reach answer {result.invocation_id} name=text name:=JSON")
         for note in notes:

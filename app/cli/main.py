@@ -28,6 +28,7 @@ from app.cli import (
     offerings,
     records,
     registry,
+    script,
     serve,
     switches,
 )
@@ -75,6 +76,7 @@ _add(
     calls.tools,
     calls.call,
     chain.chain,
+    script.script,
     calls.result,
     calls.answer,
     calls.cancel,

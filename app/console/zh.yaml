@@ -450,3 +450,10 @@ If you change your mind, ask your agent to try again, and it will give you a new
 Nothing was connected. Open the link again in a moment, or ask for a new one.: 没有建立任何连接。请稍后重新打开链接，或获取新的链接。
 This code is wrong, was used already, has expired, or is for another user.: 确认码有误、已使用、已过期，或属于其他用户。
 There is no such connection.: 没有这个连接。
+
+# Scripts
+Script: 脚本
+Script {status}: 脚本{status}
+A script asks for this on line {n}.: 此调用由脚本第 {n} 行发起。
+What it printed: 打印的内容
+What this dry run would have sent: 本次试运行本会发送的写操作

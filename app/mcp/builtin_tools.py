@@ -5,13 +5,13 @@ from typing import Any, Literal
 import mcp_types as types
 from pydantic import AliasChoices, Field
 
-from agent_reach import browsing
+from agent_reach import browsing, scripts
 from core.base.model import Frozen
 from core.calls.requests import MAX_WAIT_MS, Label
 from core.catalog.repair import unquoted as unquoted
 
 SEARCH, CALL, CHAIN, RESULT, CANCEL = "search_tools", "call_tool", "run_chain", "get_result", "cancel_call"
-ANSWER, BROWSE = "answer_call", browsing.NAME
+ANSWER, BROWSE, SCRIPT = "answer_call", browsing.NAME, "run_script"
 # Below the 60 s after which most clients give up on a request.
 WAIT_MS = 25_000
 FOLLOW_UP_WAIT_MS = 10_000
@@ -54,7 +54,7 @@ def _tool(name: str, description: str, fields: dict[str, Any], required: int = 1
         description=description,
         input_schema={"type": "object", "properties": fields, "required": list(fields)[:required]},
         annotations=types.ToolAnnotations.model_validate(hints),
-        execution=AS_TASK if name in (CALL, CHAIN) else None,
+        execution=AS_TASK if name in (CALL, CHAIN, SCRIPT) else None,
     )
 
 
@@ -152,6 +152,13 @@ FIXED = [
     ),
     *FOLLOWING,
 ]
+# Listed unless scripts are switched off.
+SCRIPTING = _tool(
+    SCRIPT,
+    f"{scripts.DESCRIPTION} For the shapes of results, give {SEARCH} `signatures: true`.",
+    {**scripts.FIELDS, "input": _field("object", "The script's `input`.", **_OPEN), **_SENDING},
+    readOnlyHint=False,
+)
 # Listed only where a target can ask.
 ANSWERING = _tool(
     ANSWER,
@@ -165,4 +172,4 @@ ANSWERING = _tool(
     required=2,
     readOnlyHint=False,
 )
-FIXED_NAMES = frozenset(tool.name for tool in (*FIXED, ANSWERING))
+FIXED_NAMES = frozenset(tool.name for tool in (*FIXED, SCRIPTING, ANSWERING))

@@ -29,7 +29,7 @@ from app.services.tools import Tools
 from core.auth.identity import Caller
 from core.base.errors import InvalidArguments, InvalidRequest, ReachError, Unavailable, describe
 from core.calls.admission import Origin
-from core.calls.requests import CallRequest, ChainRequest, RequestContext
+from core.calls.requests import CallRequest, ChainRequest, RequestContext, ScriptRequest
 from core.catalog.live import LiveCatalog
 from core.discovery.browsing import BrowseRequest
 from core.discovery.messages import DiscoverRequest
@@ -89,6 +89,7 @@ class Handlers:
             builtin_tools.BROWSE: self._browse,
             builtin_tools.CALL: self._call,
             builtin_tools.CHAIN: self._chain,
+            builtin_tools.SCRIPT: self._script,
             builtin_tools.RESULT: self._result,
             builtin_tools.CANCEL: self._cancel,
             builtin_tools.ANSWER: self._give_input,
@@ -99,7 +100,8 @@ class Handlers:
         may_ask = any(target.type == "mcp" for target in self._live.current.targets.values())
         answering = [builtin_tools.ANSWERING] if may_ask else []
         if not lists_all(context.request):
-            return types.ListToolsResult(tools=[*builtin_tools.FIXED, *answering])
+            scripting = [builtin_tools.SCRIPTING] if self._calls.admission.planner.runs_scripts else []
+            return types.ListToolsResult(tools=[*builtin_tools.FIXED, *scripting, *answering])
         asking = asking_of(context)
         try:
             stated, _ = asking.read(RequestContext, {})
@@ -132,7 +134,7 @@ class Handlers:
             lambda result: self._shown(asking, result, direct=direct),
             origin=asking.origin,
             timed=timed,
-            may_be_task=direct or params.name in (builtin_tools.CALL, builtin_tools.CHAIN),
+            may_be_task=direct or params.name in (builtin_tools.CALL, builtin_tools.CHAIN, builtin_tools.SCRIPT),
         )
         if not isinstance(answer, types.CallToolResult):
             return answer
@@ -165,7 +167,7 @@ class Handlers:
         try:
             row = await self._calls.readable(asking.caller, result.invocation_id)
             # A chain from the configuration is a tool, and answers like one.
-            if row.outline is not None and row.tool not in self._live.current.chains and not selected:
+            if row.outline and not (row.is_script or row.tool in self._live.current.chains or selected):
                 return results.of_chain(await self._chains.get(asking.caller, row.id, 0, asking.origin))
         except StoreDown:
             # The call is accepted, so this must not look like a refusal.
@@ -258,6 +260,10 @@ class Handlers:
         if isinstance(steps := fields.get("steps"), list):
             fields["steps"] = [self._owned(step) for step in steps]
         return results.of_chain(await self._chains.submit(asking.caller, *asking.read(ChainRequest, fields)))
+
+    async def _script(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
+        request, origin = asking.read(ScriptRequest, {"wait_ms": builtin_tools.WAIT_MS, **arguments})
+        return results.of_result(await self._calls.submit(asking.caller, request, origin))
 
     async def _result(self, asking: Asking, arguments: dict[str, Any]) -> types.CallToolResult:
         asked, _ = asking.read(builtin_tools.FollowUp, arguments)

@@ -46,7 +46,9 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
         envelope["advice"] = text = text.replace(CHECK_AGAIN, follow)
     elif result.status == Status.OUTCOME_UNKNOWN:
         envelope["advice"] = text
-    plain = result.ok and not (result.warnings or result.truncated or result.data_freshness == "stale")
+    plain = result.ok and not (
+        result.warnings or result.truncated or result.data_freshness == "stale" or result.printed
+    )
     beside = {f"agent-reach/{name}": value for name in _BESIDE_DATA if (value := getattr(result, name))}
     if direct and plain and not (result.replayed or beside) and (in_order := _in_order(result, shown, text)):
         blocks = in_order

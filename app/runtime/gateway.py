@@ -17,11 +17,16 @@ from activities.calls.logins import Logins
 from activities.calls.schedules import Scheduled
 from activities.calls.tasks import Tasks
 from activities.calls.waits import Waits
+from activities.chains.children import Children
 from activities.chains.data import ChainData
 from activities.chains.steps import ChainSteps
 from activities.notifications.webhooks import Webhooks
 from activities.results.outcomes import OutcomeBuilder
 from activities.results.shaping import Shaper
+from activities.scripts.calls import ScriptCalls
+from activities.scripts.ending import ScriptEnding
+from activities.scripts.interpreters import TIDY_S, Interpreters
+from activities.scripts.turns import ScriptTurns
 from activities.targets.blame import Stalls
 from activities.targets.breaker import Breakers
 from activities.targets.health import Health
@@ -150,6 +155,9 @@ class Gateway:
         cancelling = Cancelling(store, states)
         self._sweep = Sweep(store, states, cancelling, self.progress, self.launcher)
         chain_data = ChainData(store, vault, states, outcomes)
+        children = Children(store, self.admission, states, cancelling, self.keys)
+        self._interpreters = Interpreters(settings)
+        script_calls = ScriptCalls(store, vault, self.admission, children, chain_data)
         self._attempts = Attempts(
             store,
             states,
@@ -168,7 +176,11 @@ class Gateway:
             waits,
             ApprovalGate(live, states, self.keys, self.switches, self.quotas),
             Fallbacks(self.admission, states, self.cache),
-            ChainSteps(store, self.admission, states, cancelling, chain_data, self.keys),
+            children,
+            ChainSteps(self.admission, states, children, chain_data),
+            script_calls,
+            ScriptTurns(store, vault, children, script_calls, self._interpreters, background),
+            ScriptEnding(store, vault, chain_data, outcomes, self._interpreters),
             chain_data,
             self.tasks,
             Scheduled(live, self.admission, states, self.keys, self.notify),
@@ -221,6 +233,7 @@ class Gateway:
                 self.telemetry,
                 self.cache,
                 self._shaper,
+                self._interpreters,
                 self.discovery,
                 self.adapters,
                 self.oidc,
@@ -249,6 +262,7 @@ class Gateway:
             self.background.every(DISPATCH_S, Notifier(self.live, self.store, launcher, self.progress).dispatch)
             self.background.every(0.25, self.mcp_watch.check)
             self.background.every(RETENTION_S, Retention(self.store, self.settings).sweep)
+            self.background.every(TIDY_S, self._interpreters.tidy)
             self.background.every(FILES_S, self.files.sweep)
             self.background.every(CONNECTIONS_S, self.connections.sweep)
             self.telemetry.start(self.background, front_door=front_door)

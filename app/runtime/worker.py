@@ -15,10 +15,11 @@ from workflows.call import CallWorkflow
 from workflows.chain import ChainWorkflow
 from workflows.notify import NotifyWorkflow
 from workflows.schedule import ScheduleWorkflow
+from workflows.script import ScriptWorkflow
 
 log = structlog.get_logger()
 
-WORKFLOWS: list[type] = [CallWorkflow, ChainWorkflow, NotifyWorkflow, ScheduleWorkflow]
+WORKFLOWS: list[type] = [CallWorkflow, ChainWorkflow, NotifyWorkflow, ScheduleWorkflow, ScriptWorkflow]
 
 
 def activities_of(*holders: object) -> list[Callable[..., Any]]:

@@ -8,6 +8,7 @@ from pydantic import Field
 from agent_reach import ErrorInfo, Result
 from agent_reach.files import File
 from app.services.read_access import masks_for, may_read, reader_masks, result_for
+from app.services.script_views import ScriptView
 from core.auth.identity import Caller, name_of
 from core.base.model import Frozen
 from core.catalog.catalog import Catalog
@@ -18,9 +19,11 @@ from core.policy.access import subject_for, visible_tools
 from core.policy.masking import mask, strike
 from core.registry import requests
 from core.registry.diff import Diff
+from core.scripts import access as scripts
 from core.store.approvals import Verdict
 from core.store.calls import CallRow
 
+_IN_NO_CATALOG = {requests.PUBLISH: requests.TOOL, scripts.TOOL.name: scripts.TOOL}
 # `party` is its caller, or the user for whom it was made.
 Part = Literal["may_decide", "has_decided", "party", "none"]
 
@@ -49,6 +52,7 @@ class Approval(Frozen):
     your_part: Part = Field(default="none", description="What its reader has to do with it.")
     warnings: tuple[str, ...] = ()
     files: list[File] = Field(default=[], description="Those that it sends. Each is at `/v1/files/{file}`.")
+    script: ScriptView | None = Field(default=None, description="The script that it is, or that asks for it.")
     # For a change request that is asked for by its id.
     diff: Diff | None = None
     result: Result | None = Field(default=None, description="What came of it, once it no longer waits for approval.")
@@ -66,11 +70,13 @@ class Shown(NamedTuple):
 
 
 def shown_to(catalog: Catalog, approver: Caller, row: CallRow, plan: Plan | None) -> Shown:
-    tool = requests.TOOL if row.tool == requests.PUBLISH else catalog.tools.get(row.tool)
+    tool = _IN_NO_CATALOG.get(row.tool) or catalog.tools.get(row.tool)
     if plan:
         tool = tool or Tool.model_validate(plan.tool, from_attributes=True)
         # The very arguments that will be sent, under the approver's masks and not the caller's.
         masks = masks_for(catalog, approver, tool, plan.call.arguments)
+        # A script's code and input are on their way to its tools.
+        masks += reader_masks(catalog, approver, row) if row.is_script else ()
         # What a chain passes on unmasked stays between its steps.
         arguments = mask(strike(plan.call.shown_arguments or plan.call.arguments, plan.call.hidden), masks)
         user, name = mask(plan.call.subject.user, masks), name_of(mask(plan.call.subject.caller.claims, masks))

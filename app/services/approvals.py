@@ -18,6 +18,7 @@ from app.services.approval_search import MAX_QUERY_CHARS, WaitingTexts
 from app.services.approval_views import Approval as Approval
 from app.services.approval_views import Part, outcome_for, shown_to
 from app.services.read_access import owns
+from app.services.script_views import script_of
 from core.auth.identity import Caller, name_of, person_of
 from core.auth.oidc import claim_in
 from core.auth.switches import Switches
@@ -30,6 +31,7 @@ from core.calls.requests import Comment, Label
 from core.calls.states import CallStates
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
+from core.catalog.scripts import INLINE_SCRIPT
 from core.files.handles import handles_in
 from core.files.keeping import Files
 from core.messages.outcome import Outcome
@@ -99,7 +101,8 @@ class Approvals:
             return views, page.next_cursor, len(queue)
 
         views, next_cursor, total = await self.store.read(look)
-        return Waiting(items=[await self._with_files(view) for view in views], next_cursor=next_cursor, total=total)
+        items = [await self._with_script(approver, await self._with_files(view)) for view in views]
+        return Waiting(items=items, next_cursor=next_cursor, total=total)
 
     async def inspect(self, approver: Caller, call_id: str) -> Approval:
         row, view = await self._inspect(approver, call_id)
@@ -174,7 +177,7 @@ class Approvals:
             self.switches.check(approver)
             _require_role(approver, row, verdicts)
         view = await asyncio.to_thread(self._view, self.live.current, approver, row, verdicts)
-        return row, await self._with_files(view)
+        return row, await self._with_script(approver, await self._with_files(view))
 
     async def _find(self, approver: Caller, call_id: str) -> tuple[CallRow, list[Verdict]]:
         row = await self.states.row(call_id)
@@ -224,6 +227,13 @@ class Approvals:
             **shown._asdict(),
             **row.model_dump(include={"status", "tenant", "caller", "tool", "session_id", "request_id", "parent_id"}),
         )
+
+    async def _with_script(self, approver: Caller, view: Approval) -> Approval:
+        if not (view.parent_id or view.tool == INLINE_SCRIPT or view.tool in self.live.current.chains):
+            return view
+        row = await self.states.row(view.invocation_id)
+        sent = plan.call.arguments if (plan := self.states.plan_of(row)) else None
+        return view.model_copy(update={"script": await script_of(self.store, self.live.current, approver, row, sent)})
 
     async def _with_files(self, view: Approval) -> Approval:
         # Not one whose argument is masked for this reader.

@@ -23,7 +23,7 @@ from core.calls.admission import Admission, Entry, Origin
 from core.calls.answering import Answering, not_asking
 from core.calls.cancelling import Cancelling
 from core.calls.remarks import Remarks
-from core.calls.requests import MAX_WAIT_MS, CallRequest, ChainRequest, Comment, Label, Wait
+from core.calls.requests import MAX_WAIT_MS, AnyRequest, CallRequest, Comment, Label, Wait
 from core.calls.states import CallStates
 from core.calls.subscribers import CALL_ENDED, subscribes
 from core.catalog.live import LiveCatalog
@@ -82,7 +82,7 @@ class Calls:
     def _remarks(self) -> Remarks:
         return Remarks(self.admission.progress)
 
-    async def submit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Result:
+    async def submit(self, caller: Caller, request: AnyRequest, origin: Origin) -> Result:
         query = query_of(request.select) if isinstance(request, CallRequest) else None
         entry = await self.admission.admit(caller, request, origin)
         result = await self.follow(entry, request.wait_ms, origin, select=query.text if query else None)

@@ -1,5 +1,6 @@
 """Running a chain and looking at it. A chain is a call, so its id works wherever a call's does."""
 
+import asyncio
 from dataclasses import dataclass
 from functools import partial
 
@@ -51,16 +52,16 @@ class Chains:
 
     async def topology(self, caller: Caller, chain_id: str) -> Topology:
         run = await self._run(caller, chain_id)
-        return topology_of(run, await self._report(caller, run))
+        return await asyncio.to_thread(topology_of, run, await self._report(caller, run))
 
     async def _run(self, caller: Caller, chain_id: str) -> Run:
         row = await self.calls.readable(caller, chain_id)
         if row.outline is None:
             raise NotFound("No such chain.")
-        return Run(row, await self.store.read(lambda connection: chains.children(connection, chain_id)))
+        return Run(row, await self.store.read(lambda connection: chains.calls_of(connection, row)))
 
     async def _report(self, caller: Caller, run: Run) -> ChainResult:
         shown = partial(result_for, self.live.current, caller)
         failed = [row for row in (run.chain, *run.children.values()) if row.result and account_in(row.result.error)]
         linked = {row.id: await self.calls.with_link(caller, row, shown(row)) for row in failed}
-        return run.result(lambda row: linked[row.id] if row.id in linked else shown(row))
+        return await asyncio.to_thread(run.result, lambda row: linked[row.id] if row.id in linked else shown(row))

@@ -46,7 +46,9 @@ def reader_masks(catalog: Catalog, reader: Caller, row: CallRow) -> tuple[Mask, 
     if owns(reader, row):
         return ()
     # A chain's input and output come from its steps, so their masks hold for it too.
-    names = dict.fromkeys([row.tool, *(step["tool"] for step in (row.outline or {}).get("steps", ()))])
+    outline = row.outline or {}
+    named = (outline.get("script") or {}).get("tools", ())
+    names = dict.fromkeys([row.tool, *named, *(step["tool"] for step in outline.get("steps", ()))])
     tools = (catalog.tools.get(name) or catalog.hidden.get(name) or Tool(name=name, acts=()) for name in names)
     return tuple(mask for tool in tools for mask in masks_for(catalog, reader, tool, row.arguments))
 
@@ -84,7 +86,13 @@ def result_for(catalog: Catalog, reader: Caller, row: CallRow) -> Result:
             "data": None,
             "warnings": [*shown["warnings"], "Only its caller sees a chain's output. Read its steps."],
         }
-    if error := result.error:
+    # So may what a script prints or raises.
+    private = row.is_script and any(policy.mask_fields and policy.condition for policy in catalog.policies)
+    if private and "printed" in shown:
+        shown["printed"] = "(Only its caller sees what a script printed.)"
+    if private and result.error and result.error.code == "script_error":
+        shown["error"] = result.error.model_copy(update={"message": "Only its caller sees what a script raised."})
+    elif error := result.error:
         said = {"detail": masker.apply_to_error(error.detail), "message": masker.apply_to_error(error.message)}
         shown["error"] = error.model_copy(update=said)
     return result.model_copy(update=shown)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from agent_reach import Result, Status
 from app.services.read_access import attempts_for, reader_masks, result_for
+from app.services.script_views import ScriptView
 from app.services.sent_requests import SentRequest
 from core.auth.identity import Caller
 from core.base.model import Frozen
@@ -175,6 +176,7 @@ class CallRecord(CallDetail):
     approvals: list[ApprovalVerdict]
     actions: list[ActionRecord] = Field(description="What people did to it, oldest first.")
     steps: list[CallSummary] = Field(description="A chain's steps or a read's fallback, in the order of their start.")
+    script: ScriptView | None = Field(default=None, description="The script that it is, or that made it.")
 
 
 def summary_of(columns: Mapping[Any, Any]) -> CallSummary:

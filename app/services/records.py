@@ -20,6 +20,7 @@ from app.services.record_views import (
     scope_of,
     summary_of,
 )
+from app.services.script_views import script_of
 from app.services.sent_requests import sent_request
 from core.auth.identity import Caller
 from core.base.errors import NotFound
@@ -99,7 +100,8 @@ class Records:
 
         row, related = await read_flushed(self.store, look)
         (detail,) = await self.shown(reader, [row])
-        return CallRecord.model_validate({**dict(detail), **related})
+        script = await script_of(self.store, self.live.current, reader, row)
+        return CallRecord.model_validate({**dict(detail), **related, "script": script})
 
     async def actions(
         self, reader: Caller, wanted: ActionFilter, *, cursor: str | None = None, limit: int = 50

@@ -15,11 +15,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from cachetools import TTLCache
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 from sqlalchemy import Connection
 
-from activities.results.compression import SHORTENED
-from activities.results.shaping import CHANGED, READ_ON, change_warnings, cut_warning
+from activities.results.shaping import READ_ON, change_warnings, cut_warning
+from activities.results.uncut import overflow_for, uncut
 from agent_reach import Result
 from app.services.read_access import reader_masks, result_for
 from core.auth.identity import Caller
@@ -29,7 +29,7 @@ from core.catalog.live import LiveCatalog
 from core.chains.expressions import Query
 from core.messages.policy import Shaping
 from core.policy.sizes import as_json, cut, size_up_to
-from core.store import calls, chains
+from core.store import chains
 from core.store.calls import CallRow
 from core.store.database import Store
 
@@ -65,14 +65,7 @@ class _Stored:
     steps_were_cut: bool = False
 
     def seen_by(self, catalog: Catalog, reader: Caller) -> Result:
-        result = self.row.answer()
-        if self.overflow is not None:
-            # Cutting keeps a value's kind, and a text is stored as it is.
-            data = self.overflow if isinstance(result.data, str) else from_json(self.overflow)
-            warnings = [it for it in result.warnings if not _is_about_size(it)]
-            partial = self.steps_were_cut or bool(getattr(result, "partial", False))
-            truncated = partial or any(it.startswith(CHANGED) for it in warnings)
-            result = result.model_copy(update={"data": data, "warnings": warnings, "truncated": truncated})
+        result = uncut(self.row.answer(), self.overflow, steps_were_cut=self.steps_were_cut)
         return result_for(catalog, reader, self.row.model_copy(update={"result": result}))
 
     def select(self, query: Query, data: Any) -> tuple[Any, list[str]]:
@@ -114,20 +107,14 @@ class Selecting:
 
     async def _stored(self, row: CallRow) -> _Stored:
         def read(connection: Connection) -> _Stored:
-            # A fallback's result is a copy, whose pages stay with the fallback's own call.
-            source = f"{row.id}.fallback" if getattr(row.result, "fallback", None) else row.id
-            steps = chains.children(connection, row.id).values() if row.kind == "chain" else ()
-            return _Stored(row, calls.overflow_of(connection, source), any(it.answer().truncated for it in steps))
+            steps = chains.children(connection, row.id).values() if row.kind == "chain" and not row.is_script else ()
+            return _Stored(row, overflow_for(connection, row), any(it.answer().truncated for it in steps))
 
         return await self.store.read(read) if row.answer().truncated else _Stored(row)
 
 
 async def _in_thread(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_THREADS, work)
-
-
-def _is_about_size(warning: str) -> bool:
-    return warning.startswith(SHORTENED) or warning.endswith(READ_ON.partition("}")[2])
 
 
 def _selected(catalog: Catalog, reader: Caller, stored: _Stored, query: Query) -> Result:

@@ -34,7 +34,7 @@ def sample_of(catalog: Catalog, row: CallRow) -> Sample:
         cache = {"cached": "hit", "stale": "stale"}.get(row.result.data_freshness, "miss")
     return Sample(
         # Callers may ask for any name, and each label value costs memory for good.
-        tool=row.tool if tool else "(chain)" if row.kind == "chain" else UNKNOWN_TOOL,
+        tool=row.tool if tool or row.is_script else "(chain)" if row.kind == "chain" else UNKNOWN_TOOL,
         status=row.status,
         error_code=row.error_code or "",
         seconds=max(0, (row.duration_ms or 0) - row.timings.get("approval", 0)) / 1000 if ran else None,

@@ -130,6 +130,10 @@ class InvalidChain(InvalidRequest):
     code = "invalid_chain"
 
 
+class InvalidScript(InvalidRequest):
+    code = "invalid_script"
+
+
 class InvalidConfiguration(InvalidRequest):
     code = "invalid_configuration"
 

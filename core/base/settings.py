@@ -74,6 +74,10 @@ class Settings(BaseSettings):
         default=False, description="Let `apply` publish targets that run programs or open files."
     )
 
+    scripts: bool = Field(default=True, description="Run scripts, both agents' and those in the configuration.")
+    script_cpu_s: float = Field(default=5, gt=0, le=60, description="How long one script may compute in all.")
+    script_memory_mb: int = Field(default=64, ge=8, le=1024, description="The memory of one script, in MiB.")
+
     max_calls: int = Field(default=256, gt=0, description="Calls that one gateway runs at once; more get `busy`.")
     max_body_bytes: int = Field(default=1_048_576, gt=0, le=1_500_000, description="The largest request body.")
     max_file_bytes: int = Field(default=100 * 2**20, gt=0, le=8 * 2**30, description="The largest file.")

@@ -1,14 +1,18 @@
 """Admission: the one way in for REST, MCP, the console, schedules and the steps of chains."""
 
+import asyncio
 import contextlib
 import json
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
 
 from redis import RedisError
 from sqlalchemy import Connection
 
+from agent_reach.names import REWRITTEN, name_table
 from core.auth.identity import Caller, Subject
 from core.base.errors import (
     AcceptanceUnknown,
@@ -27,18 +31,19 @@ from core.calls.as_user import AsUser
 from core.calls.duplicates import Duplicates
 from core.calls.lineage import continue_task, find_task, refuse_loop
 from core.calls.named_files import named_files
-from core.calls.planning import Planner, check_size, draft_row
+from core.calls.planning import Planner, check_script, check_size, draft_row
 from core.calls.plans import seal
 from core.calls.progress import Progress
 from core.calls.remarks import Listener
 from core.calls.repairing import as_it_will_run, repair_call, text_warnings
-from core.calls.requests import CallRequest, ChainRequest, RequestContext
+from core.calls.requests import AnyRequest, CallRequest, ChainRequest, RequestContext, ScriptRequest
 from core.calls.route_matching import hints_of
 from core.calls.shared_reads import SharedReads
 from core.calls.states import CallStates
 from core.catalog.catalog import Catalog
 from core.catalog.chains import INLINE, Chain
 from core.catalog.live import LiveCatalog
+from core.catalog.scripts import INLINE_SCRIPT, Script
 from core.chains.graph import check_submitted
 from core.files.keeping import Files, Owner, hold
 from core.messages.call import Call
@@ -47,6 +52,7 @@ from core.messages.plan import Plan
 from core.messages.questions import PERSON, Ability
 from core.policy.quotas import Quotas
 from core.registry.pins import Pins
+from core.scripts.code import named_tools, plain
 from core.store.approvals import request_approval
 from core.store.calls import CallRow
 from core.store.database import CommitUnknown, Store, StoreDown
@@ -100,15 +106,22 @@ class Admission:
     files: Files
     as_user: AsUser
 
-    async def admit(self, caller: Caller, request: CallRequest | ChainRequest, origin: Origin) -> Entry:
+    async def admit(self, caller: Caller, request: AnyRequest, origin: Origin) -> Entry:
         """Raises the refusal, which is recorded too."""
         # One catalog throughout: a row that is drafted as a read must not get the plan of a write.
-        catalog, inline, written = self.live.current, None, None
+        catalog = self.live.current
+        inline: Chain | None = None
+        written: Chain | None = None
+        if isinstance(request, CallRequest) and request.tool == INLINE_SCRIPT:
+            request = ScriptRequest.of(request)
         if isinstance(request, ChainRequest):
             written = Chain(steps=request.steps, output=request.output)
             inline = Chain(steps=self.pins.resolve_steps(catalog, caller, request.steps), output=request.output)
-            context = {name: getattr(request, name) for name in RequestContext.model_fields}
-            request = CallRequest(tool=INLINE, arguments=request.input or {}, **context)
+            request = _as_call(request, INLINE, request.input or {})
+        elif isinstance(request, ScriptRequest):
+            inline = written = script = await asyncio.to_thread(self._script, catalog, caller, request)
+            arguments = {"code": script.code, "input": dict(request.input), "dry_run": request.dry_run}
+            request = _as_call(request, INLINE_SCRIPT, arguments)
         began = time.monotonic()
         trace_id, parent_span_id = join_trace(origin.headers.get("traceparent"))
         call = Call(
@@ -164,6 +177,17 @@ class Admission:
             self._record_soon(entry.row)
         return replace(entry, waited_ms=int((time.monotonic() - began) * 1000)) if request.wait_ms else entry
 
+    def _script(self, catalog: Catalog, caller: Caller, request: ScriptRequest) -> Script:
+        code = plain(request.code)
+        lines = {self.tool_named(catalog, caller, name): line for name, line in named_tools(code).items()}
+        return Script(code=code, tools=tuple(lines), lines=lines, dry_run=request.dry_run)
+
+    def tool_named(self, catalog: Catalog, caller: Caller, name: str) -> str:
+        """What a caller's script means by a name, which may be the one that its model was given."""
+        if name not in catalog.tools and REWRITTEN.fullmatch(name):
+            name = _own_names(catalog).get(name, name)
+        return self.pins.resolve(catalog, caller, name)
+
     async def admit_child(self, call: Call, budget_ms: int | None = None, *, patient: bool = False) -> Entry:
         """Admit a call that a workflow makes. It may be asked twice, and a refusal is its result, not an error.
 
@@ -208,6 +232,7 @@ class Admission:
         if repairs:
             plan = plan.model_copy(update={"warnings": (*repairs, *plan.warnings)})
         await check_size(catalog, plan)
+        await check_script(catalog, plan, row)
         if file_ids := named_files(catalog, plan):
             await self.files.owned(Owner.of(plan.call.subject), file_ids)
         plan = await self.as_user.bind(catalog, plan, origin.headers if origin else {})
@@ -301,3 +326,13 @@ class Admission:
         size = len(json.dumps([row.arguments, row.answer().data], default=str))
         self.store.defer(lambda connection: lifecycle.accept(connection, row), size)
         self.states.observe(row)
+
+
+def _as_call(request: RequestContext, tool: str, arguments: dict[str, Any]) -> CallRequest:
+    context = {name: getattr(request, name) for name in RequestContext.model_fields}
+    return CallRequest(tool=tool, arguments=arguments, **context)
+
+
+@lru_cache(maxsize=1)
+def _own_names(catalog: Catalog) -> dict[str, str]:
+    return name_table(catalog.tools)

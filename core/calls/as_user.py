@@ -16,6 +16,7 @@ from core.calls.route_matching import narrow
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
 from core.catalog.chains import Chain, Step
+from core.catalog.scripts import Script
 from core.catalog.targets import Route
 from core.chains.counting import sure_calls
 from core.connections.binding import AnyTarget
@@ -158,10 +159,14 @@ def _needs(catalog: Catalog, chain: Chain, sure_steps: set[str]) -> dict[str, st
     """Each such tool that a chain reaches, with the step that is sure to need it: also to be undone, if it must be."""
     needs: dict[str, str | None] = {}
     waiting = deque(it for step in chain.steps for it in _calls_of(step, step.id if step.id in sure_steps else None))
+    # Nothing is sure of a script, whose steps are not known.
+    waiting += ((tool, None) for tool in sorted(tools_of(chain)) if not chain.steps)
     while waiting:
         tool, step = waiting.popleft()
         if tool in tools_as_user(catalog) and (tool not in needs or (step and not needs[tool])):
             needs[tool] = step
+            if isinstance(script := catalog.chains.get(tool), Script):
+                waiting += ((name, None) for name in script.tools)
             for inner in catalog.chains[tool].steps if tool in catalog.chains else ():
                 waiting += _calls_of(inner, step if inner.condition is None and inner.for_each is None else None)
     return {tool: step for tool, step in needs.items() if tool not in catalog.chains}

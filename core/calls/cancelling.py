@@ -52,7 +52,9 @@ class Cancelling:
                 return row
             record_action(connection, actor=by, action="call.cancel", subject=row.id, tenant=row.tenant)
             if row.kind == "chain" and under_way:
-                return lifecycle.amend(connection, row, lambda outline: {"cancelled_by": outline.cancelled_by or by})
+                row = lifecycle.amend(connection, row, lambda outline: {"cancelled_by": outline.cancelled_by or by})
+                # A script may be asleep, with no call whose end would wake it.
+                return lifecycle.change(connection, row, wake_pending=True) if row.is_script else row
             return lifecycle.cancel(connection, row, cancelled(by))
 
         return await self.states.change(call_id, cancel)

@@ -9,11 +9,13 @@ from core.base.errors import ToolRetired, Unauthenticated, UnknownTool
 from core.catalog.catalog import Catalog
 from core.catalog.majors import split_major
 from core.catalog.offerings import only_tools
+from core.catalog.scripts import INLINE_SCRIPT
 from core.catalog.tools import Tool
 from core.messages.call import Call
 from core.policy.access import authorize, subject_for, visible_tools
 from core.registry.pins import versions_of
 from core.registry.requests import PUBLISH
+from core.scripts.access import govern
 
 # Past this many tools, looking for a near name would cost more than a refusal should.
 _MOST_TO_SUGGEST_FROM = 500
@@ -53,7 +55,10 @@ async def check_again(call: Call, catalog: Catalog, keys: Keys, switches: Switch
     if call.tool == PUBLISH:
         return
     subject = subject_for(catalog, caller, call.stated_user)
-    authorize(catalog, subject, find_tool(catalog, subject, call.tool), call.arguments)
+    if call.tool == INLINE_SCRIPT:
+        govern(catalog, subject, call.arguments)
+    else:
+        authorize(catalog, subject, find_tool(catalog, subject, call.tool), call.arguments)
 
 
 async def check_credential(call: Call, keys: Keys) -> Caller:

@@ -209,7 +209,7 @@ def _is_bound_join(row: CallRow) -> bool:
 
 
 def _asked(call: Call, inline: Chain | None) -> tuple[object, ...]:
-    return call.tool, [call.arguments, inline.model_dump()] if inline else call.arguments
+    return call.tool, [call.arguments, inline.model_dump()] if inline and inline.steps else call.arguments
 
 
 def _user_id(call: Call) -> str | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from core.auth.identity import Subject, recorded_user
 from core.auth.switches import Switches
-from core.base.errors import Forbidden, InvalidRequest, ReachError
+from core.base.errors import Forbidden, InvalidRequest, ReachError, SwitchedOff
 from core.base.settings import Settings
 from core.calls.checks import deprecation, find_tool
 from core.calls.plans import chain_of, shaping_of
@@ -17,10 +17,11 @@ from core.calls.presets import check_arguments, check_presets, for_fallback, pre
 from core.calls.route_matching import narrow
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import tools_of
-from core.catalog.chains import INLINE, Chain, Step
+from core.catalog.chains import INLINE, Chain
 from core.catalog.kinds import operation_of
 from core.catalog.repair import Allowance, may_need_repair, repair
 from core.catalog.reserved_names import known_in
+from core.catalog.scripts import INLINE_SCRIPT, Script
 from core.catalog.tools import MAX_BUDGET_MS, Action, Tool
 from core.chains.counting import check_counts, may_be_too_large
 from core.chains.expressions import is_literal
@@ -33,6 +34,8 @@ from core.messages.tool import PlannedTool
 from core.policy.access import Applied, authorize, policies_for, subject_for, visible_tools
 from core.policy.masking import mask, strike
 from core.policy.sieve import SIEVE, entry_behind, sieve_for
+from core.scripts import access as scripts
+from core.scripts.code import check_code
 from core.store.calls import CallRow
 
 _INLINE = Tool(name=INLINE, budget_ms=MAX_BUDGET_MS)
@@ -44,6 +47,7 @@ def draft_row(catalog: Catalog, call: Call, inline: Chain | None = None) -> Call
     """The audit row as far as the request alone fills it."""
     caller, tool = call.subject.caller, catalog.tools.get(call.tool)
     used = tools_of(inline) or {call.tool}
+    is_write = not all(name in catalog.tools and catalog.tools[name].is_read for name in used)
     return CallRow(
         id=call.invocation_id,
         kind="chain" if inline or call.tool in catalog.chains else "call",
@@ -61,7 +65,8 @@ def draft_row(catalog: Catalog, call: Call, inline: Chain | None = None) -> Call
         request_id=call.request_id,
         parent_id=call.parent_id,
         catalog_version=catalog.version,
-        is_write=not all(name in catalog.tools and catalog.tools[name].is_read for name in used),
+        # A script may work out the names of its tools as it runs.
+        is_write=not inline.dry_run if isinstance(inline, Script) else is_write,
         accepted_at=time.time(),
     )
 
@@ -70,6 +75,7 @@ class Planner:
     def __init__(self, settings: Settings, switches: Switches) -> None:
         self._settings = settings
         self._switches = switches
+        self.runs_scripts = settings.scripts
 
     def plan(
         self, catalog: Catalog, call: Call, row: CallRow, budget_ms: int | None, inline: Chain | None = None
@@ -78,7 +84,9 @@ class Planner:
         self._switches.check(call.subject.caller, call.tool)
         subject = subject_for(catalog, call.subject.caller, call.stated_user)
         row.user_id = recorded_user(subject)
-        if inline:
+        if isinstance(inline, Script):
+            tool, applied = scripts.TOOL, scripts.govern(catalog, subject, call.arguments)
+        elif inline:
             # Policies meet each of its steps. Its input is not recorded, since no mask knows that input's names.
             check_chain(inline)
             tool, applied = _INLINE, Applied()
@@ -88,6 +96,8 @@ class Planner:
             call = with_presets(tool, subject, asked)
             applied = _check_call(catalog, subject, tool, call, asked.arguments, row)
         chain = inline or catalog.chains.get(tool.name)
+        if isinstance(chain, Script) and not self.runs_scripts:
+            raise SwitchedOff("Scripts are switched off on this gateway. Make the calls one by one, or as a chain.")
         masks = tuple(dict.fromkeys((*applied.masks, *call.masks)))
         return Plan(
             call=call.model_copy(update={"subject": subject, "action": tool.action}),
@@ -106,18 +116,27 @@ class Planner:
     def _steps(self, catalog: Catalog, subject: Subject, chain: Chain, row: CallRow) -> dict[str, Any]:
         """Refuse now what would surely fail halfway. Each step is still admitted in full when its turn comes."""
         visible = visible_tools(catalog, subject)
+
+        def callable_tool(name: str) -> Tool:
+            self._switches.check(subject.caller, name)
+            tool = find_tool(catalog, subject, name)
+            if tool.name not in visible:
+                authorize(catalog, subject, tool, {})
+            return tool
+
+        if isinstance(chain, Script):
+            for name, line in chain.lines.items():
+                with _blaming(f"Line {line}"):
+                    callable_tool(name)
         for step in chain.steps:
             for part in step.calls:
-                with _blaming(step):
-                    self._switches.check(subject.caller, part.tool)
-                    tool = find_tool(catalog, subject, part.tool)
-                    if tool.name not in visible:
-                        authorize(catalog, subject, tool, {})
+                with _blaming(f"Step {step.id}"):
+                    tool = callable_tool(part.tool)
                     if is_literal(part.arguments) and not may_need_repair(tool, part.arguments):
                         _check_literal(catalog, subject, tool, part.arguments)
                     else:
                         check_presets(tool, subject, known_in(part.arguments), preset_values(tool, subject))
-        outline = Outline.of(chain)
+        outline = Outline.of(chain, configured=row.tool in catalog.chains)
         row.outline = outline.model_dump(mode="json")
         index = {step.id: number for number, step in enumerate(chain.steps)}
         return {"chain": chain, "needs": tuple(tuple(index[name] for name in step.needs) for step in outline.steps)}
@@ -133,18 +152,33 @@ async def check_size(catalog: Catalog, plan: Plan) -> None:
             tool = catalog.tools[part.tool]
             if is_literal(part.arguments) and may_need_repair(tool, part.arguments):
                 repaired = await asyncio.to_thread(repair, tool, part.arguments, allowance)
-                with _blaming(step):
+                with _blaming(f"Step {step.id}"):
                     _check_literal(catalog, plan.call.subject, tool, repaired.arguments)
     if may_be_too_large(chain, catalog.chains):
         await asyncio.to_thread(check_counts, chain, plan.call.arguments, catalog.chains)
 
 
+async def check_script(catalog: Catalog, plan: Plan, row: CallRow) -> None:
+    """An agent's code is recorded, under the masks of the tools that it names, but not its input."""
+    if plan.call.tool != INLINE_SCRIPT or plan.chain is None or (code := plan.chain.code) is None:
+        return
+    call, tools = plan.call, [catalog.tools[name] for name in plan.chain.tools]
+
+    def check() -> None:
+        masks = [it for tool in tools for it in policies_for(catalog, call.subject, tool, {}).masks]
+        shown = scripts.masked_code(code, (*plan.shaping.masks, *masks), call.arguments["input"])
+        row.arguments = {"code": shown, "dry_run": call.arguments["dry_run"]}
+        check_code(code)
+
+    await asyncio.to_thread(check)
+
+
 @contextmanager
-def _blaming(step: Step) -> Iterator[None]:
+def _blaming(where: str) -> Iterator[None]:
     try:
         yield
     except ReachError as refusal:
-        raise type(refusal)(f"Step {step.id}: {refusal.message}") from None
+        raise type(refusal)(f"{where}: {refusal.message}") from None
 
 
 def _check_literal(catalog: Catalog, subject: Subject, tool: Tool, arguments: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 from core.base.vault import Vault
 from core.catalog.chains import Chain
 from core.catalog.policies import Summarizer
+from core.catalog.scripts import Script
 from core.catalog.targets import Route
 from core.catalog.tools import Tool
 from core.messages.plan import Plan
@@ -50,7 +51,7 @@ def route_of(plan: Plan) -> Route:
 
 
 def chain_of(plan: Plan) -> Chain:
-    return Chain.model_validate(plan.chain, from_attributes=True)
+    return (Script if plan.workflow == "script" else Chain).model_validate(plan.chain, from_attributes=True)
 
 
 class Plans:

@@ -1,15 +1,24 @@
-"""A call or a chain, as it is asked for."""
+"""A call, a chain or a script, as it is asked for."""
 
 from contextlib import suppress
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+)
 from pydantic_core import from_json
 
+from core.base.errors import InvalidArguments, describe
 from core.base.model import Asked
 from core.catalog.chains import MAX_STEPS, Step
 from core.catalog.repair import MAX_UNQUOTED_VALUES, Unquoted, unquoted
 from core.catalog.schemas import has_more_values
+from core.catalog.scripts import BUDGET_MS, MAX_CODE_CHARS
 from core.catalog.tools import MAX_BUDGET_MS, Action
 
 # No control characters: labels go into headers, logs and SQL text columns.
@@ -86,3 +95,24 @@ class ChainRequest(RequestContext):
         if has_more_values(read, MAX_UNQUOTED_VALUES + len(read)):
             raise ValueError(f"arguments as text hold over {MAX_UNQUOTED_VALUES:,} values; send them as objects")
         return steps
+
+
+class ScriptRequest(RequestContext):
+    code: str = Field(min_length=1, max_length=MAX_CODE_CHARS, description="Python. Its last expression is the result.")
+    input: Annotated[dict[str, Any], WrapValidator(_arguments)] = Field(default={}, description="The code's `input`.")
+    dry_run: bool = Field(default=False, description="Perform the reads, and only list the writes.")
+    budget_ms: int = Field(default=BUDGET_MS, gt=0, le=MAX_BUDGET_MS, description="For all calls together.")
+
+    @classmethod
+    def of(cls, call: CallRequest) -> "ScriptRequest":
+        """A script may be sent as a call of `(script)`, so whatever can hand a model a tool can hand it this one."""
+        context = {name: getattr(call, name) for name in call.model_fields_set & RequestContext.model_fields.keys()}
+        if strays := call.arguments.keys() - {"code", "input", "dry_run"}:
+            raise InvalidArguments(f"A script takes `code`, `input` and `dry_run`, but not `{min(strays)[:100]}`.")
+        try:
+            return cls.model_validate({**call.arguments, **context})
+        except ValidationError as error:
+            raise InvalidArguments(describe(error.errors())) from None
+
+
+AnyRequest = CallRequest | ChainRequest | ScriptRequest

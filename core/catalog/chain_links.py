@@ -13,6 +13,7 @@ from core.catalog.repair import repair
 from core.catalog.reserved_names import known_in, refuse_reserved
 from core.catalog.schedules import Schedule
 from core.catalog.schemas import typed, validate_arguments
+from core.catalog.scripts import Script
 from core.catalog.tools import Tool
 
 Calling = TypeVar("Calling", Step, Compensation, Schedule)
@@ -57,6 +58,11 @@ def _linked(linker: Linker, chain: Chain, place: Place) -> Chain:
     # Imported here because networkx is slow to load, and most catalogs have no chain.
     from core.chains.graph import check_chain
 
+    if isinstance(chain, Script):
+        for tool in chain.tools:
+            who = f"line {chain.lines[tool]} calls" if tool in chain.lines else "this script may call"
+            linker.require("tools", tool, place.at("code" if tool in chain.lines else "tools"), f"{who} the tool")
+        return chain
     steps = []
     for index, step in enumerate(chain.steps):
         at = place.at("steps", index)
@@ -110,4 +116,6 @@ def _check_keys(linker: Linker, chain: Tool, called: list[Tool]) -> None:
 
 
 def tools_of(chain: Chain | None) -> set[str]:
+    if isinstance(chain, Script):
+        return set(chain.tools)
     return {part.tool for step in chain.steps for part in step.calls} if chain else set()

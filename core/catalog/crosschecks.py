@@ -17,6 +17,7 @@ from core.catalog.kinds.http_wire import CREDENTIAL_NAME
 from core.catalog.linking import Linker
 from core.catalog.majors import name_of, split_major
 from core.catalog.places import Findings, Place
+from core.catalog.scripts import INLINE_SCRIPT
 from core.catalog.summaries import arguments_named
 from core.catalog.targets import PROVIDER_ADDRESSES
 from core.policy.patterns import matcher
@@ -91,7 +92,11 @@ def _check_methods(condition: str, place: Place, findings: Findings) -> None:
 
 def _check_patterns(patterns: tuple[str, ...], tools: Collection[str], place: Place, findings: Findings) -> None:
     for pattern in patterns:
-        if pattern != "*" and pattern not in tools and not ("*" in pattern and any(map(matcher((pattern,)), tools))):
+        if (
+            pattern not in ("*", INLINE_SCRIPT)
+            and pattern not in tools
+            and not ("*" in pattern and any(map(matcher((pattern,)), tools)))
+        ):
             findings.warn(place, f"{place.path[-1]}: '{pattern}' matches no tool")
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
+from core.base.errors import InvalidScript
 from core.base.model import Frozen
 from core.catalog.building import build, keys_of, unknown_key
 from core.catalog.chains import Chain
@@ -17,10 +18,12 @@ from core.catalog.overlays import Overlay
 from core.catalog.places import Findings, Place
 from core.catalog.problems import Problem
 from core.catalog.schemas import BadSchema, check_input_schema, to_json_schema
+from core.catalog.scripts import BUDGET_MS, Script, ScriptEntry
 from core.catalog.targets import Condition, Target
 from core.catalog.tools import Tool
 from core.catalog.user_auth import user_auth_faults
 from core.policy.patterns import split_path
+from core.scripts.code import check_code, named_tools, plain
 
 
 class LegEntry(Frozen):
@@ -109,6 +112,23 @@ def read_chain(entry: dict[str, Any], place: Place, draft: Draft) -> None:
     if name is not None:
         draft.declare("tools", name, _tool(name, _take(rest, TOOL_KEYS - keys_of(Chain)), place, draft), place)
         draft.declare("chains", name, build(Chain, rest, place, draft, also=TOOL_KEYS), place)
+
+
+def read_script(entry: dict[str, Any], place: Place, draft: Draft) -> None:
+    """It is declared among the chains, so whatever governs a chain governs it."""
+    name, rest = _named(entry, place, draft)
+    if name is None:
+        return
+    draft.declare("tools", name, _tool(name, {"budget_ms": BUDGET_MS, **_take(rest, TOOL_KEYS)}, place, draft), place)
+    script = None
+    if written := build(ScriptEntry, rest, place, draft, also=TOOL_KEYS):
+        lines = named_tools(code := plain(written.code))
+        try:
+            check_code(code)
+            script = Script(code=code, tools=tuple(dict.fromkeys((*lines, *written.tools))), lines=lines)
+        except InvalidScript as error:
+            draft.error(place.at("code"), f"code: {error.message}")
+    draft.declare("chains", name, script, place)
 
 
 def read_target(entry: dict[str, Any], place: Place, draft: Draft) -> None:

@@ -16,6 +16,7 @@ from core.catalog.chains import Chain
 from core.catalog.entries import RouteEntry
 from core.catalog.kinds import built_in_kinds
 from core.catalog.overlays import Overlay
+from core.catalog.scripts import ScriptEntry
 from core.catalog.sections import SETTINGS
 from core.catalog.selection import Selection
 from core.catalog.targets import Target
@@ -39,7 +40,7 @@ def reference() -> str:
     sections: dict[str, type[BaseModel]] = {"Tools": Tool, "Routes": RouteEntry, "Targets": Target}
     for name, kind in built_in_kinds().items():
         sections |= {f"`{name}` targets": kind.options, f"`{name}` operations": kind.operation}
-    sections |= {"`chains`": Chain, "`overlays`": Overlay, "`routing`": Selection}
+    sections |= {"`chains`": Chain, "`scripts`": ScriptEntry, "`overlays`": Overlay, "`routing`": Selection}
     sections |= {f"`{name}`": setting.model for name, setting in SETTINGS.items()}
     for title, model in sections.items():
         if rows := list(_rows(model, "")):

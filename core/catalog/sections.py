@@ -8,7 +8,7 @@ from pydantic import BaseModel, RootModel
 
 from core.catalog.building import build, unknown_key
 from core.catalog.documents import Unreadable, as_flag, parse
-from core.catalog.entries import TOOL_KEYS, Draft, read_chain, read_overlay, read_target, read_tool
+from core.catalog.entries import TOOL_KEYS, Draft, read_chain, read_overlay, read_script, read_target, read_tool
 from core.catalog.places import File, Place
 from core.catalog.policies import Policy, Summarizer, Webhook
 from core.catalog.problems import Problem
@@ -147,6 +147,7 @@ SECTIONS: dict[str, Reader] = {
     "capabilities": _each(read_tool),
     "targets": _each(read_target),
     "chains": _each(read_chain),
+    "scripts": _each(read_script),
     "overlays": _each(read_overlay),
     "roles": _read_roles,
     "routing": _read_routing,

@@ -51,7 +51,7 @@ class _Layout:
         layers = [list(layer) for layer in nx.topological_generations(graph)]
         depth = {name: number for number, layer in enumerate(layers) for name in layer}
         self.box = box = box_of(topology)
-        self.down = max(map(len, layers)) * (box.width + _GAP) <= max(1200, len(layers) * (box.width + 40))
+        self.down = max(map(len, layers), default=0) * (box.width + _GAP) <= max(1200, len(layers) * (box.width + 40))
         self.along, self._across = (box.height, box.width) if self.down else (box.width, box.height)
         self._layer_gap = box.layer_gap if self.down else 40
 
@@ -74,7 +74,7 @@ class _Layout:
         for neighbours, order in ((layered.pred, layers), (layered.succ, layers[::-1]), (layered.pred, layers)):
             for layer in order:
                 self._place(layer, {name: [self._offset[n] for n in neighbours[name]] for name in layer})
-        self._breadth = max(sum(self._room(name) for name in layer) for layer in layers) - _GAP
+        self._breadth = max((sum(self._room(name) for name in layer) for layer in layers), default=0) - _GAP
         # A narrow picture is as wide as its heading, and has its steps in the middle.
         self._breadth = max(self._breadth, _LEAST_WIDTH) if self.down else self._breadth
         length = len(layers) * (self.along + self._layer_gap) - self._layer_gap

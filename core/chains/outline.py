@@ -2,6 +2,7 @@
 
 from core.base.model import Message
 from core.catalog.chains import Chain
+from core.catalog.scripts import Script
 from core.chains.graph import needs_of
 
 
@@ -10,6 +11,15 @@ class StepOutline(Message):
     tool: str
     needs: tuple[str, ...] = ()
     compensate: str | None = None
+    # In a script, whose steps are the places in its code that have made calls.
+    line: int | None = None
+
+
+class ScriptOutline(Message):
+    # Those that its code names.
+    tools: tuple[str, ...] = ()
+    # Of one in the configuration. What an agent wrote is among its arguments, and is masked and removed as they are.
+    code: str | None = None
 
 
 class Outline(Message):
@@ -24,9 +34,13 @@ class Outline(Message):
     cancelled_by: str | None = None
     # A step has failed, so no other may begin.
     halted: bool = False
+    script: ScriptOutline | None = None
 
     @classmethod
-    def of(cls, chain: Chain) -> "Outline":
+    def of(cls, chain: Chain, *, configured: bool = False) -> "Outline":
+        if isinstance(chain, Script):
+            script = ScriptOutline(tools=chain.tools, code=chain.code if configured else None)
+            return cls(steps=(), has_output=True, script=script)
         steps = (
             StepOutline(
                 id=step.id,

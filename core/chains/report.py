@@ -1,6 +1,7 @@
 """What ran, what was undone and what was not."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -70,6 +71,13 @@ class Run:
     def label(self, slot: Slot) -> str:
         return self.outline.steps[slot.step].id + ("" if slot.item is None else f"[{slot.item}]")
 
+    def named(self, slots: Iterable[Slot]) -> list[str]:
+        """A script's calls may be thousands, so those that one place in its code made are named together."""
+        if self.outline.script is None:
+            return [self.label(slot) for slot in slots]
+        counts = Counter(self.outline.steps[slot.step] for slot in slots)
+        return [f"{count} × {step.tool} on line {step.line}" for step, count in counts.items()]
+
     def made(self) -> Iterator[tuple[Slot, CallRow, CallRow | None]]:
         """Each call that was made, and its compensation."""
         for index in range(len(self.outline.steps)):
@@ -79,7 +87,7 @@ class Run:
 
     def undone(self) -> list[str]:
         done = [(undo.accepted_at, slot) for slot, _, undo in self.made() if undo and undo.status == Status.SUCCEEDED]
-        return [self.label(slot) for _, slot in sorted(done, key=lambda pair: pair[0])]
+        return self.named(slot for _, slot in sorted(done, key=lambda pair: pair[0]))
 
     def standing(self) -> list[Slot]:
         """The writes that took effect, or may have, and were not undone."""
@@ -98,7 +106,7 @@ class Run:
         ]
 
     def unknown(self) -> list[str]:
-        return [self.label(slot) for slot, row, _ in self.made() if row.answer().needs_human_confirmation]
+        return self.named(slot for slot, row, _ in self.made() if row.answer().needs_human_confirmation)
 
     def result(self, view: Callable[[CallRow], Result]) -> ChainResult:
         own = view(self.chain)
@@ -108,7 +116,7 @@ class Run:
             steps={step.id: self._step(index, step, view) for index, step in enumerate(self.outline.steps)},
             output=own.data if self.outline.has_output else None,
             undone=self.undone(),
-            not_undone=[self.label(slot) for slot in self.standing()] if failed else [],
+            not_undone=self.named(self.standing()) if failed else [],
             **{name: getattr(own, name) for name in _FROM_THE_CALL},
         )
 

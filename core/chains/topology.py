@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Literal
 
 import networkx as nx
 from pydantic import Field
@@ -83,6 +84,7 @@ class Edge(Frozen):
 
 class Topology(Frozen):
     chain_id: str
+    kind: Literal["chain", "script"] = "chain"
     status: str
     nodes: list[Node]
     edges: list[Edge]
@@ -90,14 +92,16 @@ class Topology(Frozen):
     calls: list[StepCall] = Field(default=[], description="Each call that was made, with its undo.")
 
     def heading(self, say: Say = in_english) -> str:
-        words = [say("Chain {status}", status=_status(self.status, say))]
+        words = [
+            say("Script {status}" if self.kind == "script" else "Chain {status}", status=_status(self.status, say))
+        ]
         if standing := sum(call.stands for call in self.calls):
             words.append(say("1 write still stands" if standing == 1 else "{n} writes still stand", n=standing))
         return " · ".join([*words, say("1 step" if len(self.nodes) == 1 else "{n} steps", n=len(self.nodes))])
 
 
 def topology_of(run: Run, result: ChainResult) -> Topology:
-    standing = set(result.not_undone)
+    standing = set(map(run.label, run.standing() if result.not_undone else ()))
     nodes = {step.id: _node(run, result, index, standing) for index, step in enumerate(run.outline.steps)}
     pairs = [(needed, step.id) for step in run.outline.steps for needed in step.needs]
     # Each edge weighs as much as the step it leads to, and every step is led to from a common start.
@@ -107,6 +111,7 @@ def topology_of(run: Run, result: ChainResult) -> Topology:
     path = [name for name in nx.dag_longest_path(graph) if name]
     return Topology(
         chain_id=result.chain_id,
+        kind="script" if run.outline.script else "chain",
         status=result.status,
         nodes=[node.model_copy(update={"critical": name in path}) for name, node in nodes.items()],
         edges=[Edge.model_validate({"from": a, "to": b, "critical": (a, b) in pairwise(path)}) for a, b in pairs],

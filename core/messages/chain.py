@@ -35,6 +35,8 @@ class Stop(Message):
 
     status: Status = Status.FAILED
     error: ErrorInfo
+    # False if nothing more may be sent, not even a compensation.
+    undo: bool = True
 
 
 class StepStart(Message):

@@ -47,7 +47,7 @@ class Plan(Message):
 
     @property
     def workflow(self) -> str:
-        return "chain" if self.chain else "call"
+        return "call" if self.chain is None else "chain" if self.chain.code is None else "script"
 
     @property
     def deadline(self) -> float:

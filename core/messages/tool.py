@@ -152,3 +152,7 @@ class PlannedChain(Message):
     steps: tuple[PlannedStep, ...]
     output: Any = None
     unmasked: tuple[str, ...] = ()
+    # A script has these instead of steps.
+    code: str | None = None
+    tools: tuple[str, ...] = ()
+    dry_run: bool = False

@@ -118,6 +118,10 @@ class CallRow(BaseModel):
         return self.status in OPEN_STATUSES
 
     @property
+    def is_script(self) -> bool:
+        return bool(self.outline and self.outline.get("script"))
+
+    @property
     def age_ms(self) -> int:
         return max(0, round((time.time() - self.accepted_at) * 1000))
 

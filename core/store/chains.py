@@ -12,15 +12,29 @@ from core.store.calls import CallRow, rows_of
 from core.store.tables import approvals, calls
 
 FOR_A_PERSON = (Status.PENDING_APPROVAL, Status.INPUT_REQUIRED)
+_BATCH = 50
 
 
-def _below(chain_id: str) -> ColumnElement[bool]:
-    return and_(calls.c.id > f"{chain_id}.", calls.c.id < f"{chain_id}/")
+def _below(chain_id: str, column: ColumnElement[str] = calls.c.id) -> ColumnElement[bool]:
+    return and_(column > f"{chain_id}.", column < f"{chain_id}/")
 
 
 def children(connection: Connection, chain_id: str, only: Collection[str] | None = None) -> dict[str, CallRow]:
     query = select(calls).where(calls.c.parent_id == chain_id if only is None else calls.c.id.in_(only))
     return {row.id: with_pause(connection, row) for row in rows_of(connection, query)}
+
+
+def calls_of(connection: Connection, chain: CallRow) -> dict[str, CallRow]:
+    """For its report. A script's come without their data, of which it may have read gigabytes."""
+    if not chain.is_script:
+        return children(connection, chain.id)
+    ids = list(connection.scalars(select(calls.c.id).where(calls.c.parent_id == chain.id)))
+    found = {}
+    for start in range(0, len(ids), _BATCH):
+        for row in children(connection, chain.id, ids[start : start + _BATCH]).values():
+            row.result = row.result and row.result.model_copy(update={"data": None})
+            found[row.id] = row
+    return found
 
 
 def open_below(connection: Connection, chain_id: str) -> list[str]:
@@ -45,14 +59,14 @@ def with_pause(connection: Connection, row: CallRow) -> CallRow:
 
 def paused_s(connection: Connection, chain_id: str) -> float:
     """For how long at least one call below the chain has waited for a person."""
-    gated = select(approvals).where(approvals.c.invocation_id == calls.c.id).exists()
-    query = select(calls.c.accepted_at, calls.c.timings, calls.c.ended_at, gated, calls.c.exchange).where(
-        _below(chain_id), gated | calls.c.exchange.is_not(None)
-    )
+    # This is asked before each call, so neither query may visit the calls that did not wait.
+    gated = select(approvals.c.invocation_id).where(_below(chain_id, approvals.c.invocation_id))
+    approved = select(calls.c.accepted_at, calls.c.timings, calls.c.ended_at).where(calls.c.id.in_(gated))
+    asked = select(calls.c.ended_at, calls.c.exchange).where(_below(chain_id), calls.c.exchange.is_not(None))
     spans, now = [], time.time()
-    for start, timings, ended_at, is_gated, exchange in connection.execute(query):
-        if is_gated:
-            spans.append((start, start + timings["approval"] / 1000 if "approval" in timings else ended_at or now))
+    for start, timings, ended_at in connection.execute(approved):
+        spans.append((start, start + timings["approval"] / 1000 if "approval" in timings else ended_at or now))
+    for ended_at, exchange in connection.execute(asked):
         spans += [(it.began, it.ended or ended_at or now) for it in Exchange.model_validate(exchange or {}).waits]
     total = covered_to = 0.0
     for start, end in sorted(spans):

@@ -25,6 +25,7 @@ from sqlalchemy import (
 from agent_reach import Result, Status
 from agent_reach.results import OPEN_STATUSES
 from core.base.ids import first_id_at, root_id
+from core.store import journal
 from core.store.discovery import discoveries
 from core.store.tables import actions, approvals, calls, events, meta, overflows, upsert
 
@@ -137,6 +138,8 @@ def emptied_results(connection: Connection, ids: Collection[str]) -> dict[str, R
 def thin(connection: Connection, ids: Collection[str], emptied: dict[str, Result]) -> None:
     """Drop what only polling and idempotency needed."""
     connection.execute(overflows.delete().where(overflows.c.invocation_id.in_(ids)))
+    # A script that its workflow did not end has left one.
+    journal.forget(connection, ids)
     holds_any = or_(*(calls.c[name].is_not(None) for name in _SHORT_LIVED))
     connection.execute(calls.update().where(calls.c.id.in_(ids), holds_any).values(dict.fromkeys(_SHORT_LIVED)))
     if emptied:
@@ -166,7 +169,7 @@ def note_thinned_to(connection: Connection, place: Place) -> None:
 
 
 def remove(connection: Connection, ids: Collection[str]) -> None:
-    for column in (overflows.c.invocation_id, approvals.c.invocation_id, calls.c.id):
+    for column in (journal.journal.c.script_id, overflows.c.invocation_id, approvals.c.invocation_id, calls.c.id):
         connection.execute(column.table.delete().where(column.in_(ids)))
 
 

@@ -105,6 +105,7 @@ calls = Table(
     partial_index("calls_by_request", "request_id", "id", where="request_id IS NOT NULL"),
     partial_index("calls_by_parent", "parent_id", "id", where="parent_id IS NOT NULL"),
     partial_index("calls_to_wake", "id", where="wake_pending"),
+    partial_index("calls_that_asked", "id", where="exchange IS NOT NULL"),
     Index("calls_by_trace", "trace_id"),
     Index("calls_by_status", "status", "id"),
     Index("calls_by_caller", "tenant", "caller", "id"),

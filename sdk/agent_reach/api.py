@@ -18,6 +18,7 @@ from agent_reach.prose import CHECK_AGAIN, UNFINISHED, describe_error, describe_
 from agent_reach.records import ChainResult, Page, TextPage
 from agent_reach.results import Result, Status
 from agent_reach.schemas import original_arguments, renaming
+from agent_reach.scripts import ScriptTool
 from agent_reach.tool_calls import read_tool_call
 from agent_reach.tools import Tool, Tools
 
@@ -218,6 +219,23 @@ class Api(Connection):
     ) -> Flow[ChainResult]:
         """Run a graph of calls, and wait for its end as `call` does."""
         return self._submit("/v1/chains", ChainResult, {"steps": list(steps), "input": input}, options)
+
+    @operation
+    def script(
+        self,
+        code: str,
+        *,
+        input: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
+        **options: Unpack[CallOptions],
+    ) -> Flow[Result]:
+        """Run Python that calls tools, and wait for its end as `call` does. Its id is a call's id."""
+        arguments = {"code": code, "input": dict(input or {}), "dry_run": dry_run}
+        return self._submit("/v1/calls", Result, {"tool": ScriptTool().name, "arguments": arguments}, options)
+
+    def script_tool(self, **context: Unpack[Context]) -> Tool:
+        """`run_script`, to give a model beside the tools that were discovered."""
+        return self._bound([ScriptTool()], context)[0]
 
     @operation
     def get_chain(self, chain_id: str, *, wait_ms: int = 0) -> Flow[ChainResult]:

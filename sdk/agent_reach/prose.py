@@ -44,6 +44,12 @@ def describe_result(result: Result, *, name_files: bool = True) -> str:
         lines.append(f"There is a next page. For it, call the same tool with: {_text(result.next_page)}")
     if result.headers:
         lines.append(f"Headers: {_text(result.headers)}")
+    if (result.model_extra or {}).get("dry_run"):
+        lines.append(f"This was a dry run, which sent no write. It would send: {_text(result.writes)}")
+    elif result.writes:
+        lines.append(f"Its writes: {_text(result.writes)}")
+    if result.printed:
+        lines.append(f"It printed:\n{result.printed}")
     if name_files and (named := describe_files(result)):
         lines.append(named)
     if result.data is not None:

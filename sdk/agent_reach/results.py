@@ -84,6 +84,16 @@ class Result(BaseModel):
         return (self.model_extra or {}).get("round")
 
     @property
+    def printed(self) -> str:
+        """What a script printed."""
+        return (self.model_extra or {}).get("printed") or ""
+
+    @property
+    def writes(self) -> list[dict[str, Any]]:
+        """Those that a script made before it failed or, in a dry run, would make."""
+        return (self.model_extra or {}).get("writes") or []
+
+    @property
     def stored_files(self) -> list[File]:
         """Its `files`, but for any that a mask has made unusable."""
         found = []

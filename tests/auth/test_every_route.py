@@ -80,6 +80,7 @@ SCOPED = {
     "GET /v1/tools/{name}": None,
     "POST /v1/calls": {"tool": "ledger"},
     "POST /v1/chains": {"steps": [step("a", "ledger")]},
+    "POST /v1/scripts": {"code": "await call('ledger')"},
     "GET /v1/connections": None,
     "POST /v1/connections": {"target": "ledger"},
     "POST /v1/connections/confirm": {"code": "made-up"},

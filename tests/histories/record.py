@@ -87,6 +87,15 @@ def chain(reach, backend):
 
 
 @scenario
+def script(reach, backend):
+    backend.on("/charge", Answer(status=409))
+    code = """await asyncio.gather(call("look"), call("look"), asyncio.sleep(0.5))
+await call("pay", undo={"tool": "pay"})
+await call("charge")"""
+    return ending(reach, reach.post("/v1/scripts", {"code": code}).raise_for_status().json(), "failed")
+
+
+@scenario
 def notification(reach, backend):
     backend.on("/pay", Answer(drop=True))
     call_id = reach.call("pay", {"n": "notification"})["invocation_id"]

@@ -13,7 +13,7 @@ from tests.support.oidc_provider import AUDIENCE, oidc_provider
 from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
 
-FIXED = ["search_tools", "browse_tools", "call_tool", "run_chain", "get_result", "cancel_call"]
+FIXED = ["search_tools", "browse_tools", "call_tool", "run_chain", "get_result", "cancel_call", "run_script"]
 both_eras = pytest.mark.parametrize("mode", ERAS.values(), ids=ERAS)
 
 
@@ -84,7 +84,7 @@ async def test_a_large_catalog_costs_a_model_a_few_tools_and_is_listed_in_pages(
     part = {"type": "object", "properties": {"subparts": {"type": "array", "items": {"$ref": "#/$defs/Part"}}}}
     schema = {"type": "object", "properties": {"part": {"$ref": "#/$defs/Part"}}, "$defs": {"Part": part}}
     reach.configure({"tools": [tool(f"t{n}", backend.url, input_schema=schema) for n in range(1100)]})
-    assert len(rpc(reach, "tools/list").content) < 6000
+    assert len(rpc(reach, "tools/list").content) < 7000
     async with connect(reach, "?tools=all") as client:
         first = await client.list_tools()
         second = await client.list_tools(cursor=first.next_cursor)

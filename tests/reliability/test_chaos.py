@@ -102,4 +102,9 @@ def test_the_verdict_names_a_compensation_that_never_arrived(compensation):
 def test_a_run_that_broke_no_promise_is_still_told_what_it_left_untried():
     verdict = verdict_on(row("succeeded").result.model_dump(), [row("succeeded")], [DONE])
     assert verdict.broken_promises == []
-    assert {case.partition(":")[0] for case in verdict.never_happened} == {"mcp", "approvals", "key_rotation"}
+    assert {case.partition(":")[0] for case in verdict.never_happened} == {
+        "mcp",
+        "approvals",
+        "scripts",
+        "key_rotation",
+    }

@@ -10,6 +10,21 @@ import httpx
 
 KINDS = {"read": 18, "write": 15, "keyless_write": 12, "keyed": 11, "cancelled_write": 4, "mcp_write": 16}
 KINDS |= {"guarded": 10, "chain": 6, "guarded_chain": 8}
+# The share of the reads that become scripts instead.
+SCRIPTED = 0.4
+# It asks again for a write whose outcome is unknown, as a model's code would.
+SCRIPT = """
+job = (await call("read", input))["job"]
+await call("write", {"job": job}, undo={"tool": "undo", "arguments": input})
+async def insist(tool, job):
+    try:
+        return await call(tool, {"job": job})
+    except ToolError as error:
+        if not str(error).startswith("outcome_unknown"):
+            raise
+        return await call(tool, {"job": job})
+await asyncio.gather(call("keyed", input), insist("write", job + "+"), insist("mcp_write", job))
+"""
 # Each approver, and what it always decides.
 APPROVERS = {"yes": "approve", "no": "reject"}
 # Who acts on a call that waits for approval, all at once.
@@ -48,6 +63,8 @@ class Client:
         self._chance = random.Random(f"{seed}/{number}")
         self.job = str(number)
         (self.kind,) = self._chance.choices(list(KINDS), KINDS.values())
+        if self.kind == "read" and random.Random(f"{seed}/{number}/script").random() < SCRIPTED:
+            self.kind = "script"
         self.kind = "guarded" if fault else self.kind
         (self._rivals,) = self._chance.choices(list(RIVALS), RIVALS.values())
         self._rotating = self.kind in ("guarded", "chain", "guarded_chain") and self._chance.random() < ROTATING
@@ -78,6 +95,8 @@ class Client:
 
     def _request(self, request_id):
         arguments = {"job": self.job}
+        if self.kind == "script":
+            return "/v1/scripts", {"code": SCRIPT, "input": arguments, "budget_ms": BUDGET_MS, "request_id": request_id}
         if not self.kind.endswith("chain"):
             tool = self.kind if self.kind in ("read", "keyed", "mcp_write", "guarded") else "write"
             return "/v1/calls", {"tool": tool, "arguments": arguments, "request_id": request_id}
@@ -109,7 +128,7 @@ class Client:
                     cancelling = False
                     response = gateway.post(f"{path}/{call_id}/cancel", key=self._key)
                 elif call_id and self._chance.random() < 0.7:
-                    response = gateway.get(f"{path}/{call_id}", key=self._key, wait_ms=5000)
+                    response = gateway.get(f"{path.replace('scripts', 'calls')}/{call_id}", key=self._key, wait_ms=5000)
                 else:
                     response = gateway.request("POST", path, key=self._key, json=body, headers=headers, timeout=timeout)
             except httpx.TransportError:

@@ -48,12 +48,17 @@ def judge(clients, rows, arrivals, *, faults, seconds):
         ),
         *_answers(clients, by_id, by_call),
         *_compensations(clients, arrivals),
+        *_scripts(clients, rows, arrivals),
         *_approvals(clients, by_id, by_call),
         *(f"call {row.id} was refused for its caller's key" for row in rows if row.error_code == "unauthenticated"),
     ]
     cases = {
         "mcp": _mcp_cases(arrivals, by_id),
         "approvals": _approval_cases(clients, by_id, by_call, faults),
+        "scripts": {
+            "succeeded": sum(row.is_script and row.status == "succeeded" for row in accepted),
+            "repeats_stopped": sum(row.error_code == "repeated_write" for row in accepted),
+        },
         "key_rotation": _rotation_cases(clients, arrivals),
     }
     single = [arrival for arrival in arrivals if arrival.tool in SINGLE]
@@ -171,7 +176,7 @@ def _answers(clients, rows, by_call):
             # Only an unknown outcome may change: a late reply settles it.
             if result["status"] not in (row.status, "outcome_unknown"):
                 yield f"call {row.id} was answered as {result['status']} and is stored as {row.status}"
-            for fault in _untruths(result, by_call[row.id], is_write=row.is_write):
+            for fault in () if row.is_script else _untruths(result, by_call[row.id], is_write=row.is_write):
                 yield f"call {row.id}, as answered, {fault}"
 
 
@@ -190,6 +195,23 @@ def _compensations(clients, arrivals):
         to_undo = chain["status"] not in ("succeeded", "outcome_unknown") and hold["status"] == "succeeded"
         if to_undo and client.job not in undone and not _was_prevented(hold["compensation"]):
             yield f"the chain of job {client.job} is {chain['status']}, but its compensation never arrived"
+
+
+def _scripts(clients, rows, arrivals):
+    done = {(arrival.tool, arrival.job) for arrival in arrivals if arrival.done}
+    undone = {arrival.job for arrival in arrivals if arrival.tool == "undo"}
+    results = {row.id: row.result.model_dump() for row in rows if row.result}
+    for job, script in ((it.job, it.told[-1].result) for it in clients if it.kind == "script" and it.told):
+        hold = f"{script['invocation_id']}.1-0"
+        excused = job in undone or _was_prevented(results.get(f"{hold}-undo"))
+        if script["status"] == "succeeded":
+            wanted = {("write", job), ("keyed", job), ("write", f"{job}+"), (chaos_mcp.TOOL, job)}
+            if job in undone or not wanted <= done or script["data"] != [{"job": it} for it in (job, f"{job}+", job)]:
+                yield f"the script of job {job} succeeded, but was undone, not carried out or has another answer"
+        elif script["error"]["code"].startswith("script_"):
+            yield f"the script of job {job} ended with: {script['error']['message']}"
+        elif script["status"] == "failed" and results.get(hold, {}).get("status") == "succeeded" and not excused:
+            yield f"the script of job {job} failed, but its undo never arrived"
 
 
 def _was_prevented(result):

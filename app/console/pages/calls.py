@@ -133,7 +133,7 @@ async def call_page(visit: TheVisit, parts: _TheParts, call_id: str) -> Response
 
 
 async def _as_a_chain(visit: Visit, parts: _Parts, row: CallRow) -> dict[str, Any]:
-    if row.kind != "chain" or not row.outline:
+    if not row.outline or not row.outline["steps"]:
         return {"topology": None, "picture": None, "made": {}}
     topology = await parts.chains.topology(visit.caller, row.id)
     picture = await asyncio.to_thread(
