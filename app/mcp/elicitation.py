@@ -107,13 +107,18 @@ def asked_by(request_id: types.RequestId | None) -> tuple[str, str, str] | None:
 def require_abilities(context: Context, answer: types.CallToolResult) -> None:
     """Passes on a 2026 server's word that it needs what this client has not declared."""
     match answer.structured_content:
-        case {"status": Status.FAILED, "error": {"detail": {"data": {"requiredCapabilities": dict(needed)}}}}:
-            lacking: dict[str, Any] = {
-                name: {} for name in _NEEDS.values() if name in needed and name not in abilities_of(context)
-            }
-            if lacking and not is_2025(context):
+        # Over HTTP the error comes with a 400, and the detail is then the whole body.
+        case {"status": Status.FAILED, "error": {"detail": {"error": said} | said}}:
+            pass
+        case _:
+            return
+    match said:
+        case {"data": {"requiredCapabilities": dict(needed)}} if not is_2025(context):
+            lacking = [name for name in _NEEDS.values() if name in needed and name not in abilities_of(context)]
+            if lacking:
                 message = f"This tool needs a client that offers {' and '.join(lacking)}."
-                raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, {"requiredCapabilities": lacking})
+                data: dict[str, Any] = {"requiredCapabilities": {name: {} for name in lacking}}
+                raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, message, data)
 
 
 def link_in(answer: types.CallToolResult) -> dict[str, Any]:

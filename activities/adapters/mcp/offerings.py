@@ -117,4 +117,8 @@ def _allows(dispatch: Dispatch) -> Callable[[Message], bool]:
 
 
 def _is_error(fault: AdapterFault, *codes: int) -> bool:
+    match fault.detail:
+        # A 2026 server gives these an HTTP status too, and the detail is then the whole body.
+        case {"error": {"code": int(said)}}:
+            return said in codes
     return any(f"the error {code}." in fault.message for code in codes)
