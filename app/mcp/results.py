@@ -50,9 +50,14 @@ def of_result(result: Result, *, direct: bool = False) -> types.CallToolResult:
         result.warnings or result.truncated or result.data_freshness == "stale" or result.printed
     )
     beside = {f"agent-reach/{name}": value for name in _BESIDE_DATA if (value := getattr(result, name))}
-    if direct and plain and not (result.replayed or beside) and (in_order := _in_order(result, shown, text)):
+    bare = plain and not (result.replayed or beside)
+    if direct and bare and shown and isinstance(shown, str):
+        text = shown
+    if direct and bare and (in_order := _in_order(result, shown, text)):
         blocks = in_order
-    elif not (blocks and shown is None and plain and not (result.replayed or beside)):
+        # The server gave bytes alone, and no structure.
+        shown = None if any(shown == file.model_dump() for file in result.stored_files) else shown
+    elif not (blocks and shown is None and bare):
         blocks.insert(0, types.TextContent(text=text))
     # Apart, since programs parse the first block.
     if not direct and (named := describe_files(result)):

@@ -15,6 +15,7 @@ from core.catalog.compile import compile_bundle
 from tests.mcp import library_server
 from tests.mcp.helpers import ERAS, connect, imported, rpc
 from tests.mcp.library_server import ARGUMENTS, BLOCKS, CONTENTS, PHONE
+from tests.support.backend import Answer
 from tests.support.waiting import eventually
 
 A, B = "reach://a/", "reach://b/"
@@ -200,6 +201,7 @@ def test_a_read_waits_for_approval_and_its_key_then_gets_it(reach, keys):
     assert client.read_resource(uri, idempotency_key="once").data["contents"] == [{"uri": uri, "text": "open"}]
 
 
+@pytest.mark.slow
 def test_the_sdk_reaches_them_as_a_user_and_through_every_page(reach, keys, folder):
     ann = reach.client(keys["reader"]).as_user("ann")
     read = ann.read_resource(A + "lib://large")
@@ -226,6 +228,7 @@ def test_a_link_to_a_stored_file_is_read_by_its_owner_alone(reach, keys):
     assert ask(reach, keys["stranger"], "resources/read", uri=uri)["error"]["code"] == -32002
 
 
+@pytest.mark.slow
 def test_a_prompt_that_its_server_has_changed_is_held_back(reach, keys, folder):
     def prompts():
         return [it["name"] for it in ask(reach, keys["reader"], "prompts/list")["prompts"]]
@@ -258,3 +261,25 @@ def test_a_server_without_tools_is_imported_and_without_a_prefix_its_names_pass_
     assert ask(reach, None, "resources/read", uri="lib://mixed")["contents"] == CONTENTS["lib://mixed"]
     assert "lib://notes/open" in reach.cli("resources").stdout
     assert json.loads(reach.cli("prompts", "brief", "topic=tea").stdout)["description"] == "tea"
+
+
+@pytest.mark.slow
+def test_a_2026_servers_http_errors_mean_a_missing_resource_and_no_templates(reach, backend):
+    def answer(hit):
+        code, status = {"resources/read": (-32602, 400)}.get(hit.json["method"], (-32601, 404))
+        said = {"error": {"code": code, "message": "No."}}
+        if hit.json["method"] == "server/discover":
+            said, status = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"resources": {}}}}, 200
+        elif hit.json["method"] == "tools/list":
+            said, status = {"result": {"tools": []}}, 200
+        return Answer({"jsonrpc": "2.0", "id": hit.json.get("id"), **said}, status)
+
+    backend.on("/mcp", answer)
+    entries = [
+        {"name": it, "description": "Documents.", "target": "new", "operation": {"request": it}}
+        for it in ("resources/read", "resources/list")
+    ]
+    target = {"name": "new", "type": "mcp", "url": f"{backend.url}/mcp", "revision": 2026}
+    reach.configure({"targets": [target], "tools": [it | {"name": it["name"].replace("/", ":")} for it in entries]})
+    assert ask(reach, None, "resources/read", uri="lib://none")["error"]["code"] == -32002
+    assert reach.get("/v1/resources/templates").json() == {"items": [], "next_cursor": None, "warnings": []}

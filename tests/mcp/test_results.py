@@ -94,3 +94,20 @@ def test_events_are_the_same_wherever_the_stream_is_split(messages, end, size):
     # With a factory, the loop that other tests share is left as it is.
     with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
         assert runner.run(read()) == messages
+
+
+@pytest.mark.parametrize(
+    ("content", "structured"),
+    [
+        ([text("two lines\n\n")], None),
+        ([text("as it is")], {"result": "as it is"}),
+        ([IMAGE], {"width": 1}),
+        ([{"type": "resource", "resource": {"uri": "a://b", "mimeType": "text/plain", "blob": "aGk="}}], None),
+    ],
+)
+def test_under_its_own_name_a_tool_answers_with_the_blocks_that_its_server_gave(content, structured):
+    reply = reply_of({"content": content, "structuredContent": structured})
+    beside = {"attachments": list(reply.attachments), "layout": list(reply.layout)}
+    answer = of_result(Result(invocation_id="a", status="succeeded", data=reply.data, **beside), direct=True)
+    assert [it.model_dump(by_alias=True, exclude_none=True) for it in answer.content] == content
+    assert answer.structured_content == structured

@@ -5,6 +5,7 @@ import base64
 import json
 import re
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import httpx2
@@ -13,6 +14,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
+from core.catalog.kinds.mcp import RESOURCE_NOT_FOUND
 from tests.support.node import git_server, node_folder, node_program
 
 # The first run installs the programs.
@@ -101,12 +103,23 @@ def renamed(server, value):
     return method, params
 
 
+def respaced(block, structure):
+    with suppress(KeyError, ValueError):
+        if json.loads(block["text"]) == structure:
+            return block | {"text": json.dumps(structure)}
+    return block
+
+
 def comparable(server, method, answer, *, through):
-    """Without the gateway's names, its own keys in `_meta`, and the time of day."""
+    """Without the gateway's names, its own keys in `_meta`, the time of day, and what docs/mcp.md says differs."""
+    if method == "resources/read" and answer.get("error") == RESOURCE_NOT_FOUND:
+        answer = {"error": types.INVALID_PARAMS}
+    if method == "tools/call" and answer.get("structuredContent"):
+        answer = answer | {"content": [respaced(it, answer["structuredContent"]) for it in answer["content"]]}
     if method in LISTS and "error" not in answer:
         items, key = LISTS[method]
         own = [it for it in answer[items] if not through or it[key].startswith((f"{server}_", f"reach://{server}/"))]
-        own = [it | {key: it[key].removeprefix(f"{server}_")} for it in own]
+        own = [it | {key: it[key].removeprefix(f"{server}_"), "execution": None} for it in own]
         answer = answer | {items: {it[key].removeprefix(f"reach://{server}/"): it for it in own}}
 
     def plain(value, key=None):

@@ -80,6 +80,7 @@ async def test_awkward_names_are_listed_apart_and_map_back(reach, backend):
     assert [hit.path for hit in backend.hits()] == [f"/{place}" for place in range(len(names))]
 
 
+@pytest.mark.slow
 async def test_a_large_catalog_costs_a_model_a_few_tools_and_is_listed_in_pages(reach, backend):
     part = {"type": "object", "properties": {"subparts": {"type": "array", "items": {"$ref": "#/$defs/Part"}}}}
     schema = {"type": "object", "properties": {"part": {"$ref": "#/$defs/Part"}}, "$defs": {"Part": part}}
@@ -170,6 +171,7 @@ async def test_a_keyless_write_whose_answer_was_delivered_can_be_made_again(reac
     assert [hit.headers["traceparent"][3:35] for hit in shop.hits()] == ["a" * 32] * 2
 
 
+@pytest.mark.slow
 def test_a_keyless_write_that_is_resent_after_a_broken_connection_runs_once(reach, shop):
     release = threading.Event()
     shop.on("/orders", Answer({"order": 7}, until=release))

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from mcp.shared.inbound import X_MCP_HEADER_KEY
+from mcp.shared.inbound import X_MCP_HEADER_KEY, find_invalid_x_mcp_header, x_mcp_header_map
 
 from activities.adapters.mcp.adapter import McpAdapter
 from activities.adapters.mcp.import_offerings import Beside, draft_beside, read_beside, uri_prefix_for
@@ -88,7 +88,7 @@ def draft_tools(offered: dict[str, Offered], *, target: str, prefix: str, permis
             "category": target,
             **({"permissions": permissions} if permissions else {}),
             "target": target,
-            "operation": {"tool": name, "pin": tool.pin},
+            "operation": {"tool": name, "pin": tool.pin, "listed": _listed(definition)},
         }
         if "output_schema" in entry and fault_in(entry, type="mcp"):
             del entry["output_schema"]
@@ -115,6 +115,15 @@ def _add_others(imported: Imported, entries: list[Document]) -> None:
     parts += ["its resources" for it in imported.others if it["operation"].get("request") == "resources/read"]
     if parts:
         imported.notes.append(f"also imported {' and '.join(parts)}, under the same permissions.")
+
+
+def _listed(definition: Document) -> Document:
+    """What `/mcp?tools=all` says of the tool beside its description and schemas."""
+    listed = {key: definition[key] for key in ("title", "icons", "annotations") if definition.get(key)}
+    schema = definition.get("inputSchema")
+    if isinstance(schema, dict) and not find_invalid_x_mcp_header(schema) and (headers := x_mcp_header_map(schema)):
+        listed["headers"] = {header: list(path) for path, header in headers.items()}
+    return listed
 
 
 def _without_headers(schema: Any) -> Any:

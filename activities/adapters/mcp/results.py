@@ -48,7 +48,8 @@ async def reply_with_files(result: Message, dispatch: Dispatch) -> Reply:
                 warnings.append(not_kept(error).message)
     reply = await asyncio.to_thread(reply_of, result, kept)
     if kept and (files.reply_as == "file" or (reply.data is None and len(kept) == 1)):
-        reply = replace(reply, data=next(iter(kept.values())).model_dump())
+        layout = () if files.reply_as == "file" else reply.layout
+        reply = replace(reply, data=next(iter(kept.values())).model_dump(), layout=layout)
     return replace(reply, files=tuple(kept.values()), warnings=(*reply.warnings, *dict.fromkeys(warnings)))
 
 
@@ -65,7 +66,8 @@ def reply_of(result: Message, files: Mapping[str, File] | None = None) -> Reply:
         raise Refused("The tool asks for further input, which the gateway cannot give.", next=Next.ASK_HUMAN)
     content = result.get("content")
     warnings: list[str] = []
-    blocks = [_readable(it, warnings) for it in content if isinstance(it, dict)] if isinstance(content, list) else []
+    given = [it for it in content if isinstance(it, dict)] if isinstance(content, list) else []
+    blocks = [_readable(it, warnings) for it in given]
     every, binary = blocks, [block for block in blocks if _bytes_of(block)]
     blocks = [block for block in blocks if not _bytes_of(block)]
     structured = result.get("structuredContent")
@@ -85,20 +87,23 @@ def reply_of(result: Message, files: Mapping[str, File] | None = None) -> Reply:
         warnings.append(
             f"{lost} of the result's attachments are left out: they may take {MAX_ATTACHMENT_BYTES >> 20} MiB."
         )
-    layout = layout_of(_placed(every, data, is_structured=structured is not None))
+    layout = layout_of(_placed(every, given, data, is_structured=structured is not None), structured)
     return Reply(data, bool(warnings), tuple(dict.fromkeys(warnings)), attachments=tuple(kept), layout=layout)
 
 
-def _placed(blocks: list[Message], data: Any, *, is_structured: bool) -> list[tuple[Place, Message]]:
+def _placed(
+    blocks: list[Message], given: list[Message], data: Any, *, is_structured: bool
+) -> list[tuple[Place, Message]]:
+    """Where each of the readable `blocks` went, with the block as it was `given`."""
     listed = data.get(BLOCKS) if isinstance(data, dict) else None
     in_list = set(map(id, listed)) if isinstance(listed, list) else set()
     placed: list[tuple[Place, Message]] = []
     has_text = False
-    for block in blocks:
+    for block, as_given in zip(blocks, given, strict=True):
         if _bytes_of(block):
             placed.append(("attachments", block))
         elif id(block) in in_list:
-            placed.append(("blocks", block))
+            placed.append(("blocks", as_given))
         # A structure is shown once, however many blocks repeated it.
         elif _is_text(block) and not (is_structured and has_text):
             placed.append(("data", block))

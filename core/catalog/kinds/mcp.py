@@ -86,7 +86,7 @@ class McpOptions(Options):
 class McpOperation(Operation):
     tool: str = Field(default="", description="The tool's name on the server.")
     prompt: str = Field(default="", description="In place of `tool`: a prompt's name on the server.")
-    listed: dict[str, Any] = Field(default={}, description="How a prompt is listed: its `name`, `title` and `icons`.")
+    listed: dict[str, Any] = Field(default={}, description="How its server lists it: `title`, `icons` and the like.")
     request: McpRequest | None = Field(default=None, description="In place of `tool`: resources, or completion.")
     pin: str | None = Field(
         default=None,

@@ -5,8 +5,8 @@ from tests.mcp.conformance import harness
 # The first run installs the suite.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
-# docs/mcp.md gives the reason for each.
-EXPECTED_TO_FAIL = {"2025-11-25": set(), "2026-07-28": set()}
+# As in docs/mcp.md.
+SCENARIOS = {"2025-11-25": 30, "2026-07-28": 37}
 
 
 async def test_a_server_that_passes_the_official_suite_passes_it_from_behind_the_gateway(reach, tmp_path):
@@ -15,5 +15,5 @@ async def test_a_server_that_passes_the_official_suite_passes_it_from_behind_the
         for revision in harness.REVISIONS:
             harness.put_behind(reach, documents, revision)
             found[revision] = await harness.failures_through(reach, revision)
-    failed = {revision: set(scenarios) for revision, scenarios in found.items()}
-    assert failed == EXPECTED_TO_FAIL, "\n".join(map(harness.described, found.values()))
+    assert not any(found.values()), "\n".join(map(harness.described, found.values()))
+    assert {revision: len(harness.scenarios(revision)) for revision in found} == SCENARIOS
