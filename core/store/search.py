@@ -103,22 +103,23 @@ def conditions(connection: Connection, table: Table, search: Search) -> list[Any
     return found + _in_time(table, search)
 
 
-def _in_time(table: Table, search: Search) -> list[Any]:
-    def within(moment: ColumnElement[float]) -> list[Any]:
-        since = [] if search.since is None else [moment >= search.since - _ROUNDING_S]
-        return since if search.until is None else [*since, moment < search.until - _ROUNDING_S]
+def _id_of(table: Table, search: Search) -> ColumnElement[Any]:
+    """For late steps an expression, which has no index: or a database might read all older calls in order of id."""
+    return table.c.id.concat("") if search.late_steps else table.c.id
 
-    first_id = first_id_at((search.since or 0) - _ID_LEAD_S)
-    if search.late_steps:
-        steps = table.alias()
-        # An expression, so that no database reads every older id instead.
-        late = steps.c.parent_id.is_not(None), steps.c.id.concat("") < first_id
-        return [table.c.id.in_(select(steps.c.id).where(*late, *within(steps.c.accepted_at)))]
-    found = within(table.c.accepted_at if table is calls else table.c.at)
-    if search.since is not None and not search.names_an_id:
-        found.append(table.c.id >= first_id)
+
+def _in_time(table: Table, search: Search) -> list[Any]:
+    moment, row_id = table.c.accepted_at if table is calls else table.c.at, _id_of(table, search)
+    found: list[Any] = []
+    if search.since is not None:
+        found.append(moment >= search.since - _ROUNDING_S)
+        first_id = first_id_at(search.since - _ID_LEAD_S)
+        if search.late_steps:
+            found += [_IS_STEP, row_id < first_id]
+        elif not search.names_an_id:
+            found.append(row_id >= first_id)
     if search.until is not None:
-        found.append(table.c.id < first_id_at(search.until + _ID_LEAD_S))
+        found += [row_id < first_id_at(search.until + _ID_LEAD_S), moment < search.until - _ROUNDING_S]
     return found
 
 
@@ -138,9 +139,10 @@ def query(
 ) -> Select[Any]:
     """The rows that come after the id `past`."""
     found: Select[Any] = select(*(columns or table.c)).where(*conditions(connection, table, search))
+    row_id = _id_of(table, search)
     if past is not None:
-        found = found.where(table.c.id > past if oldest_first else table.c.id < past)
-    return found.order_by(table.c.id if oldest_first else table.c.id.desc())
+        found = found.where(row_id > past if oldest_first else row_id < past)
+    return found.order_by(row_id if oldest_first else row_id.desc())
 
 
 def find(

@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections import defaultdict
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -85,6 +86,7 @@ async def agrees(store, rows, reader, filters, since, length):
     assert [name for page in listed for name in page] == sorted((row.id for row in due), reverse=True)
 
 
+@pytest.mark.parametrize("store", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True)
 async def test_every_figure_and_every_page_of_a_search_agrees_with_a_plain_count(store):
     loop = asyncio.get_running_loop()
 

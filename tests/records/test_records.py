@@ -77,6 +77,7 @@ def test_the_record_of_a_call_tells_its_attempts_trim_and_timings_and_nothing_se
     assert gateway.get(path, key=shop.other).status_code == gateway.get(path).status_code == 404
 
 
+@pytest.mark.slow
 def test_each_attempt_has_its_http_status_and_what_the_target_said_under_the_readers_masks(gateway, shop, target):
     busy = Answer({"why": "locked", "phone": PHONE, "note": "a gift"}, status=503)
     target.on("/orders", busy, Answer(f"No line to {PHONE}".encode(), status=502), {"state": "paid"})

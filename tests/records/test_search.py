@@ -129,5 +129,5 @@ async def test_sqlite_finds_the_steps_of_older_chains_without_reading_older_call
         return [row[-1] for row in connection.execute(text(f"EXPLAIN QUERY PLAN {sql}")) if "calls" in row[-1]]
 
     for asked in ((ADMIN, {}), (AUDITOR, {"tool": "t"}), (AGENT, {"status": "failed", "until": "1m"})):
-        by_id, by_time = await store.read(lambda connection, asked=asked: plan(connection, *asked))
-        assert "(id=?)" in by_id and "steps_by_time (accepted_at>?" in by_time, (by_id, by_time)
+        (steps,) = await store.read(lambda connection, asked=asked: plan(connection, *asked))
+        assert "steps_by_time (accepted_at>?" in steps, steps
