@@ -156,7 +156,7 @@ class _Reader:
             path[-1],
             kind,
             required,
-            description=str(rule.get("description", "")),
+            description=str(rule.get("description", "")).removesuffix(handles.HELP),
             title=str(rule.get("title", "")),
             choices=choices,
             default=rule.get("default"),

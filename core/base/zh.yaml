@@ -93,6 +93,21 @@ sentences:
   "The target's reply could not be read, and is withheld.": "无法读取目标的答复，因此不予显示。"
   "The gateway was restored from a backup of {time} UTC, when this call was running.": "网关已从 {time} UTC 的备份恢复，当时此调用正在运行。"
 
+  # Trying a tool, and asking discovery
+  "The arguments do not fit {tool}: {causes!}.": "参数不符合 {tool} 的要求：{causes!}。"
+  "'{name}' is required": "必须填写 {name}"
+  "'{name}' must be one of {choices…}": "{name} 须是以下之一：{choices…}"
+  "{name}: give a number, such as 1200.": "{name}：请填写数字，例如 1200。"
+  "Rule {rule} denies `{tool}`, as its condition cannot be evaluated: {reason!}.": "规则 {rule} 的条件无法判断，因此禁止调用 {tool}：{reason!}。"
+  "Did you mean {tool}?": "是否想找 {tool}？"
+  "Use discovery to find one.": "请用工具发现来查找。"
+  "No active key is named {name} in the tenant {tenant}.": "租户 {tenant} 中没有名为 {name} 的有效密钥。"
+  "This credential may not assert {names}.": "此凭据无权声明 {names}。"
+  "Leave that out, or use a JWT with such claims or a key with the permission `{permission}`.": "请不要填写，或改用带有相应声明的 JWT 或具有 {permission} 权限的密钥。"
+  "No tool that you may use matches this task.": "可用的工具中没有与此任务匹配的。"
+  "No tool that you may use fits this task: the closest has relevance {best}, below the threshold of {least}.": "可用的工具都不适合此任务：最高相关度为 {best}，低于阈值 {least}。"
+  "Describe the action and its object in other words, or browse the groups of tools.": "请换一种说法描述操作及其对象，或按分组浏览工具。"
+
   # Chains
   "Step {step}:": "步骤 {step}："
   "Undone: {steps}.": "已撤销：{steps}。"
@@ -104,6 +119,9 @@ sentences:
   "{tool}: Step {step}:": "{tool} 的步骤 {step}："
 
 phrases:
+  "{first!}; {rest!}": "{first!}；{rest!}"
+  "'{name}' is required": "必须填写 {name}"
+  "{name} is missing": "缺少 {name}"
   "{first!} and {rest!}": "{first!}，{rest!}"
   "{count} people with the role {role}": "{count} 位 {role}"
   "its error rate was over {rate} for {days} days running ({rates})": "错误率连续 {days} 天超过 {rate}（{rates}）"

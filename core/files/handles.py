@@ -20,7 +20,7 @@ _SCHEMA = {
     "required": [KEY],
     "additionalProperties": False,
 }
-_HELP = 'A stored file is given as {"$file": "ID"}.'
+HELP = 'A stored file is given as {"$file": "ID"}.'
 
 
 def new_file_id() -> str:
@@ -77,7 +77,7 @@ def offering_handles(schema: dict[str, Any], places: Collection[str]) -> dict[st
 
 
 def _offering(schema: dict[str, Any]) -> dict[str, Any]:
-    description = f"{schema.get('description', '')} {_HELP}".strip()
+    description = f"{schema.get('description', '')} {HELP}".strip()
     own = {key: value for key, value in schema.items() if key != "description"}
     if schema.get("type") == "array":
         items = schema.get("items")

@@ -137,6 +137,7 @@ def test_what_still_stands_is_on_the_first_screen_of_a_long_chain_and_is_not_gre
     chain = half_undone(gateway, lab.key, length=30)
     page.goto(f"/console/chains/{chain}")
     expect(page.locator("#standing a")).to_have_text(["pay", "undo failed"])
+    expect(page.locator("#failed a")).to_have_text(["send"])
     expect(page.locator("#standing")).to_be_in_viewport(ratio=1)
     fills = [
         page.locator("#topology g", has_text=name).locator("rect").get_attribute("fill") for name in ("pay", "hold")

@@ -34,6 +34,7 @@ from core.calls.requests import Label
 from core.catalog.schemas import BadSchema, check_input_schema
 from core.chains.drawing import as_svg
 from core.files.handles import handles_in
+from core.messages.exchange import NOT_ENDED
 from core.store.calls import CallRow
 
 router = APIRouter()
@@ -115,6 +116,8 @@ async def call_page(visit: TheVisit, parts: _TheParts, call_id: str) -> Response
     if row.asked_below or row.paused:
         call.result = await parts.calls.get(visit.caller, call_id, 0, Origin())
         call.status = call.result.status
+    # That is for a model. A person is shown the question.
+    call.result.warnings = [it for it in call.result.warnings if it != NOT_ENDED]
     may_answer = not call.result.ended and owns(visit.caller, row)
     has_page = False
     # A caller that is switched off has no tools, and still reads its calls.
