@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, select
 
 from core.base.ids import first_id_at
-from core.store.discovery import calls_that_followed, discoveries, searches
+from core.store.discovery import calls_that_followed, chosen_by_caller, discoveries, searches
 from core.store.tables import calls
 
 # How long after a discovery a call of its request may end and still be learnt from.
@@ -45,7 +45,7 @@ def _in_requests(connection: Connection, ended_after: float, now: float) -> Iter
     """For each call, the latest discovery of its request that offered its tool, or else the latest of all."""
     pairs = (
         select(discoveries, calls.c.id.label("call_id"), calls.c.tool, calls.c.ended_at)
-        .join(calls, calls_that_followed())
+        .join_from(discoveries, calls, calls_that_followed())
         .where(discoveries.c.id >= first_id_at(now - REQUEST_S), calls.c.ended_at > ended_after)
         .order_by(discoveries.c.id)
     )
@@ -76,7 +76,7 @@ def _after_searches(connection: Connection, ended_after: float) -> Iterator[Foll
         calls.c.status.concat("") == "succeeded",
         calls.c.caller.concat("").in_(select(searches.c.caller)),
         calls.c.request_id.is_(None),
-        calls.c.parent_id.is_(None),
+        chosen_by_caller(),
     )
     for call in connection.execute(made):
         who = (call.tenant, call.caller, call.user_id)

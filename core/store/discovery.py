@@ -141,8 +141,8 @@ def sample_discoveries(connection: Connection, count: int, since: float, tenant:
     called = connection.execute(
         select(discoveries.c.id, calls.c.tool)
         .distinct()
-        .join(calls, calls_that_followed())
-        .where(discoveries.c.id.in_([row.id for row in rows]))
+        .join_from(discoveries, calls, calls_that_followed())
+        .where(discoveries.c.id.in_([row.id for row in rows]), calls.c.tool.not_like("(%)"))
     ).all()
     tools: dict[str, list[str]] = {}
     for discovery_id, tool in called:
@@ -164,5 +164,12 @@ def calls_that_followed() -> Any:
         # Concatenated, or SQLite may prefer the index by caller or status, and read far more than one request's calls.
         & (calls.c.caller.concat("") == discoveries.c.caller)
         & (calls.c.status.concat("") == "succeeded")
-        & calls.c.parent_id.is_(None)
+        & chosen_by_caller()
     )
+
+
+def chosen_by_caller() -> Any:
+    """A call, or a step of a chain or script that the caller wrote itself, whose tool is such as `(chain)`."""
+    parent = calls.alias("parent")
+    written = select(parent.c.id).where(parent.c.id == calls.c.parent_id, parent.c.tool.like("(%)"))
+    return calls.c.parent_id.is_(None) | written.correlate(calls).exists()

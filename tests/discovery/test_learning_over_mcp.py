@@ -9,6 +9,7 @@ from core.base.ids import new_id
 from core.discovery import companions, service
 from core.discovery.messages import DiscoverRequest
 from core.store.discovery import discoveries, searches, uses
+from core.store.tables import calls
 from tests.discovery.helpers import add_calls, ask, catalog_of, names
 from tests.discovery.test_learning import SLANG, learnt
 from tests.mcp.helpers import connect
@@ -54,6 +55,20 @@ async def test_a_call_teaches_only_the_same_callers_and_users_recent_search(serv
         await each.learn()
     found = {(it.task, it.tool, it.offered, it.seen) for it in await learnt(replica) if it.tool != "mail_send"}
     assert found == {(WEATHER, "weather_now", True, 1), (SLANG, "parcel_track", False, 1)}
+
+
+@on_each_store
+@pytest.mark.parametrize("request_id", [None, "r"])
+async def test_steps_teach_only_where_the_agent_chose_them(serve, store, request_id):
+    discovery = await serve(catalog := catalog_of())
+    await search(discovery, store, catalog, WEATHER, request_id=request_id)
+    for chain, step in (("(chain)", "weather_now"), ("refund_create", "mail_send")):
+        await add_calls(store, chain, 1, time.time(), request_id=request_id)
+        finding = select(calls.c.id).filter_by(tool=chain)
+        parent_id = await store.read(lambda connection, finding=finding: connection.scalar(finding))
+        await add_calls(store, step, 1, time.time(), request_id=request_id, parent_id=parent_id)
+    await discovery.learn()
+    assert {it.tool for it in await learnt(discovery)} == {"weather_now", "refund_create"}
 
 
 async def test_a_task_without_ids_is_kept_briefly_and_only_for_learning_over_mcp(serve, store, monkeypatch):
@@ -151,8 +166,8 @@ async def test_an_ordinary_mcp_client_teaches_examples_and_companions(reach, bac
 
         eventually(lambda: not reach.post("/v1/discover", {"task": WEATHER}).json()["warnings"])
         assert [it["name"] for it in await found()] == [sky]
-        for name in texts:
-            assert not (await client.call_tool("call_tool", {"tool": name})).is_error
+        assert not (await client.call_tool("call_tool", {"tool": sky})).is_error
+        assert not (await client.call_tool("run_chain", {"steps": [{"id": "a", "tool": note}]})).is_error
         [pair] = eventually(lambda: [it for it in listed("companions") if it["tool"] == sky], seconds=150)
         assert {(it["task"], it["tool"]) for it in listed("examples")} == {(WEATHER, sky), (WEATHER, note)}
         assert reach.cli("companions", "adopt", pair["id"], key=reach.admin_key).stdout == "Adopted 1.\n"
