@@ -11,6 +11,7 @@ from core.catalog.selection import Mode
 from core.discovery.indexing import build_index
 from core.discovery.model_loading import load_embedder
 from core.discovery.offering import Found, bar_of, depth_for, shortlist
+from core.discovery.prerequisites import Prerequisites
 from core.discovery.query import Query
 from eval.catalogs import with_semantic
 from eval.results import Outcome, Results
@@ -34,15 +35,16 @@ def evaluate(
     embedder = None if routing.mode == "lexical" else load_embedder(routing.semantic)
     index = asyncio.run(build_index(catalog, embedder, advance=lambda count: progress("tools", count)))
     scope = index.scope(frozenset(name for name, tool in catalog.tools.items() if tool.state != "retired"))
+    prerequisites = Prerequisites(catalog)
     depth = depth_for(routing.semantic.top_k or 0)
     others = BASELINES if baselines and embedder else {}
     # A threshold that suits one kind of score would handicap the others.
     unbarred = with_semantic(catalog, similarity_threshold=0.0)
 
     def run(task: Task) -> Outcome:
-        query = Query.of(task.task, embedder)
+        query = Query.of(task.task, embedder, index.usage)
         found = {
-            mode: Found(index.search(query, scope, depth, mode), bar_of(query, mode))
+            mode: Found.of(index.find(query, scope, depth, mode, prerequisites=prerequisites), bar_of(query, mode))
             for mode in {routing.mode, *others.values()}
         }
         progress("tasks", 1)

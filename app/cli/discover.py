@@ -64,6 +64,19 @@ def discover(
     return None
 
 
+def why_offered(tool: dict[str, Any]) -> str:
+    why = tool.get("why", {})
+    need, words, companion = why.get("needed_by"), why.get("words"), why.get("used_with")
+    reasons = (
+        need and f"finds {need['argument']} for {need['tool']}",
+        companion and f"used with {companion}",
+        words and f"words: {', '.join(words)}",
+        why.get("meaning") and "meaning",
+        why.get("example") and "an example",
+    )
+    return "; ".join(filter(None, reasons))
+
+
 def _print_offer(answer: dict[str, Any], show_arguments: bool) -> None:
     for warning in answer["warnings"]:
         typer.echo(f"warning: {printable(warning)}", err=True)
@@ -71,8 +84,8 @@ def _print_offer(answer: dict[str, Any], show_arguments: bool) -> None:
         return typer.echo(printable(answer["reason"]))
     if answer.get("signatures"):
         return typer.echo(printable(answer["signatures"]), nl=False)
-    rows = [tool | {"score": f"{tool['score']:.2f}"} for tool in answer["tools"]]
-    print_table(rows, ["score", "name", "description"])
+    rows = [tool | {"score": f"{tool['score']:.2f}", "why": why_offered(tool)} for tool in answer["tools"]]
+    print_table(rows, ["score", "name", "why", "description"])
     if show_arguments:
         for tool in rows:
             typer.echo(f"\n{printable(tool['name'])} takes:")

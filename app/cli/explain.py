@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.common import DEFAULT_URL, ApiKey, AsJson, Url, client, json_option, print_json, print_table, printable
+from app.cli.discover import why_offered
 from core.base.errors import InvalidRequest
 
 _APPLIES = {True: "yes", False: "no", None: "maybe"}
@@ -25,6 +26,7 @@ def explain(
     url: Url = DEFAULT_URL,
     api_key: ApiKey = None,
     as_json: AsJson = False,
+    task: Annotated[str | None, typer.Option(help="Also say why discovery offers it for this task, or not.")] = None,
 ) -> None:
     """Show why TOOL is hidden or a call refused, which policies and overlays apply and which target would serve."""
     pairs = [text.partition(":") for text in header or ()]
@@ -44,7 +46,17 @@ def explain(
     with client(url, api_key) as reach:
         given = {name: value for name, value in body.items() if value is not None}
         found = reach.request("POST", "/v1/explain", json=given)
+        if task is not None:
+            shared = {name: given[name] for name in ("tool", "user", "on_behalf_of", "tenant_id") if name in given}
+            found["discovery"] = reach.request("POST", "/v1/explain/discovery", json=shared | {"task": task})
     (print_json if as_json else _print)(found)
+
+
+def _for_task(name: str, discovery: dict[str, Any]) -> str:
+    for place, tool in enumerate(discovery["tools"], 1):
+        if tool["name"] == name:
+            return f"Offered for this task, in place {place} ({why_offered(tool)})."
+    return " ".join(["Not offered for this task.", *(it["reason"] for it in discovery["left_out"][:1])])
 
 
 def _print(found: dict[str, Any]) -> None:
@@ -54,6 +66,8 @@ def _print(found: dict[str, Any]) -> None:
     shown = "visible" if found["visible"] else "hidden"
     typer.echo(printable(f"{found['tool']} for {found['tenant']}/{found['caller']}: {shown}, {verdict}"))
     typer.echo(printable(found["reason"]))
+    if "discovery" in found:
+        typer.echo(printable(_for_task(found["tool"], found["discovery"])))
     for kind, findings in (("rule", found["rules"]), ("policy", found["policies"])):
         if findings:
             rows = [

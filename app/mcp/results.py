@@ -105,7 +105,11 @@ def of_refusal(refusal: ReachError, names: Renaming = AS_THEY_ARE) -> types.Call
 
 
 def of_search(found: Discovered) -> types.CallToolResult:
-    said: dict[str, Any] = {"tools": [tool.model_dump(exclude={"example"}) for tool in found.tools]}
+    listed = [
+        tool.model_dump(exclude={"example"}) | {"why": tool.why.model_dump(mode="json", exclude_defaults=True)}
+        for tool in found.tools
+    ]
+    said: dict[str, Any] = {"tools": listed}
     reason = found.reason and found.reason.replace("browse the groups of tools", f"browse the tools with {BROWSE}")
     said |= {key: value for key, value in (("reason", reason), ("warnings", list(found.warnings))) if value}
     if found.signatures:

@@ -124,6 +124,8 @@ class _Boundary:
             self._refuse(place.at("owner"), "may not name another owner")
         self._may_call(tool.fallback, place.at("fallback"))
         self._may_call(tool.successor, place.at("successor"))
+        for finder in tool.prerequisites.values():
+            self._may_call(finder, place.at("prerequisites"))
         self._may_govern(tool.invalidates, place.at("invalidates"))
 
     def _check_routes(self, name: str, route: Any, place: Place) -> None:

@@ -60,6 +60,8 @@ def check_references(linker: Linker) -> None:
                 findings.warn(at("approval_summary"), f"'{name}' has no argument '{path}'; it has {', '.join(known)}")
         if tool.successor:
             linker.require("tools", tool.successor, at("successor"), "the successor is the tool")
+        for finder in tool.prerequisites.values():
+            linker.require("tools", finder, at("prerequisites"), "a prerequisite is the tool")
         for outdated in tool.invalidates:
             linker.require("tools", outdated, at("invalidates"), f"'{name}' invalidates the tool")
         if tool.compress and tool.compress.method == "summarize" and not declared["summarizer"]:

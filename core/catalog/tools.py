@@ -85,6 +85,9 @@ class Tool(Frozen):
     category: str = Field(default="", description="For rules and browsing.")
     tags: tuple[str, ...] = Field(default=(), description="For rules and discovery.")
     examples: tuple[str, ...] = Field(default=(), description="Tasks that this tool fits, in users' words.")
+    prerequisites: dict[str, str] = Field(
+        default={}, description="For an argument, the tool that finds its value. Discovery offers the two together."
+    )
     priority: float = Field(default=0, ge=-1, le=1, description="Decides between tools of like relevance.")
     fields_preserved: tuple[str, ...] = Field(default=(), description="Keep only these paths of the result.")
     reply_headers: tuple[str, ...] = Field(default=(), description="Further HTTP headers to show in the result.")

@@ -6,7 +6,7 @@ from core.discovery.text import cjk_share
 
 
 def language_advice(catalog: Catalog) -> str | None:
-    """Advises the multilingual model when a task in one language could not find a tool described in another."""
+    """Advises the multilingual model when a task in one language must find a tool described in another."""
     if catalog.routing.mode == "lexical" or model_name(catalog.routing.semantic) != DEFAULT_MODEL:
         return None
     chinese_only = english_only = 0
@@ -18,6 +18,6 @@ def language_advice(catalog: Catalog) -> str | None:
         return None
     return (
         f"The catalog mixes languages ({chinese_only} described only in Chinese, {english_only} only in English), "
-        "and the default model cannot match a task in one to a tool in the other. "
-        "Set `routing.semantic.embedding_model: multilingual`, or give those tools `examples` in both."
+        "and the default model matches a task in one to a tool in the other only through a dictionary. "
+        "If that misses, set `routing.semantic.embedding_model: multilingual`, or give those tools `examples` in both."
     )

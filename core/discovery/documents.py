@@ -1,14 +1,20 @@
-"""What is searched of a tool: a few short texts for the model, and four fields of words."""
+"""What is searched of a tool: a few short texts for the model, and five fields of words."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from core.catalog.tools import Tool
+from core.discovery.chinese import in_english
 from core.discovery.embedding import Embedder
-from core.discovery.text import cjk_share, phrases, split_identifier, tidy, without_cjk
+from core.discovery.intents import Intent, is_verb
+from core.discovery.operations import Operation, arguments_of, family_of, operation_of
+from core.discovery.text import phrases, split_identifier, terms, tidy
+from core.discovery.thesaurus import words_for
 
 MAX_PHRASES = 6
+MAX_DEEDS = 40
 MAX_EXAMPLES = 100
 MAX_FIELD_CHARS = 4000
 MAX_SCHEMA_TEXTS = 300
@@ -21,6 +27,14 @@ class Document(NamedTuple):
     # The category, the tags, and the words of the input schema.
     details: tuple[str, ...]
     examples: tuple[str, ...]
+    # The start of its name that it shares with the other tools of its API or server.
+    family: str = ""
+    # For a read, the names of its result's fields.
+    results: tuple[str, ...] = ()
+    # For an HTTP operation alone: its verb, the terms of its path, and what its fields let it do.
+    intent: Intent = ""
+    route: tuple[str, ...] = ()
+    deeds: tuple[str, ...] = ()
 
 
 class Views(NamedTuple):
@@ -42,25 +56,52 @@ def document_of(tool: Tool) -> Document:
         if len(details) >= MAX_SCHEMA_TEXTS:
             break
         details.append(text[:MAX_FIELD_CHARS])
-    return Document(tool.name, tool.description[:MAX_FIELD_CHARS], tuple(details), tool.examples[:MAX_EXAMPLES])
+    operation = operation_of(tool)
+    route = (term for term in terms(operation.literal_path)[0] if not term.startswith("~"))
+    return Document(
+        tool.name,
+        tool.description[:MAX_FIELD_CHARS],
+        tuple(details),
+        tool.examples[:MAX_EXAMPLES],
+        family_of(tool),
+        operation.results if operation.intent == "read" else (),
+        operation.intent if operation.method else "",
+        tuple(dict.fromkeys(route)),
+        tuple(itertools.islice(_deeds(tool, operation), MAX_DEEDS)),
+    )
+
+
+def _deeds(tool: Tool, operation: Operation) -> Iterator[str]:
+    """Its description says "edit an issue", while a task says what to change, or to what."""
+    if not operation.method or operation.intent in ("read", "delete"):
+        return
+    thing = split_identifier(operation.literal_path.rpartition("/")[2])
+    for name, field in arguments_of(tool).items():
+        if f"{{{name}}}" not in operation.path:
+            if operation.intent == "update":
+                yield f"change {thing} {split_identifier(name)}"
+                yield from (f"{verb} {thing}" for verb in words_for(name) if is_verb(verb))
+            choices = field.get("enum") if isinstance(field, dict) else None
+            if isinstance(choices, list) and len(choices) <= MAX_PHRASES:
+                yield from (f"{split_identifier(it[:100]).lower()} {thing}" for it in choices if isinstance(it, str))
 
 
 def views_of(document: Document, embedder: Embedder) -> Views:
-    """Leaves out what the model cannot read: all such text looks alike to it, and like any vague task."""
+    """Chinese is put into English for a model that cannot read it: all such text looks alike to that model."""
 
-    def legible(text: str) -> bool:
-        return embedder.reads_cjk or cjk_share(text) < 0.5
+    def legible(*texts: str) -> tuple[str, ...]:
+        return tuple(filter(None, texts if embedder.reads_cjk else map(in_english, texts)))
 
-    name, description = split_identifier(document.name) or document.name, tidy(document.description)
-    parts = [part for part in phrases(description) if legible(part)][:MAX_PHRASES]
-    if not embedder.reads_cjk:
-        description = without_cjk(description)
-    # A server's prefix is common to all its tools, so it belongs with the context and not with the name.
-    namespace, *rest = map(split_identifier, _NAMESPACE.split(document.name, maxsplit=1))
-    if rest and " " in rest[0]:
-        name, description = rest[0], f"{namespace}: {description}"
-    examples = tuple(tidy(example) for example in document.examples if legible(example))
-    return Views(name, description or name, tuple(parts), examples)
+    name, description = document.name, tidy(document.description)
+    parts = legible(*phrases(description)[:MAX_PHRASES], *document.deeds)
+    # A family's prefix is common to all its tools, so it belongs with the context and not with the name.
+    namespace, *rest = _NAMESPACE.split(name, maxsplit=1)
+    if not rest:
+        name = name.removeprefix(document.family)
+    elif " " in split_identifier(rest[0]):
+        name, description = rest[0], f"{split_identifier(namespace)}: {description}"
+    name = "".join(legible(split_identifier(name))) or document.name
+    return Views(name, "".join(legible(description)) or name, parts, legible(*map(tidy, document.examples)))
 
 
 def _schema_texts(schema: Any, depth: int) -> Iterator[str]:

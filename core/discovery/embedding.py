@@ -35,3 +35,9 @@ class Embedder(ABC):
 def unit(vectors: Vectors) -> Vectors:
     scaled: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
     return scaled
+
+
+def products(left: Vectors, right: Vectors) -> Vectors:
+    # Not `@`: BLAS would wake its threads, which spin on every core for longer than this takes.
+    found: Vectors = np.einsum("ik,jk->ij", left, right)
+    return found

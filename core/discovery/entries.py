@@ -35,6 +35,8 @@ class Entry:
     counts: Counts
     # The tool as a whole, then each of its views. None without a model.
     vectors: Halves | None
+    # How many of the last views are examples.
+    examples: int = 0
 
 
 class EntryMaker:
@@ -70,7 +72,7 @@ class EntryMaker:
         vectors = await self._vectors(embedder, list(dict.fromkeys(text for view in views for text in view.texts)))
         return await asyncio.to_thread(
             lambda: [
-                Entry(document, count_terms(document), _stack(view, vectors))
+                Entry(document, count_terms(document), _stack(view, vectors), len(view.examples))
                 for document, view in zip(documents, views, strict=True)
             ]
         )

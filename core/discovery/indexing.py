@@ -21,6 +21,7 @@ from core.discovery.index import ToolIndex
 from core.discovery.model_loading import load_embedder
 from core.discovery.offering import definition_tokens
 from core.discovery.points import OpenPoints
+from core.discovery.prerequisites import Prerequisites
 
 log = structlog.get_logger()
 
@@ -62,6 +63,7 @@ class Indexed:
     tokens: dict[str, int]
     # Why there is no model, though one is wanted.
     warning: str | None
+    prerequisites: Prerequisites | None = None
 
 
 class Indexer:
@@ -133,7 +135,7 @@ class Indexer:
             warning, index = WORDS_ALONE, await build(None)
         tokens = await asyncio.to_thread(lambda: {name: definition_tokens(t) for name, t in catalog.tools.items()})
         log.debug("tools indexed", tools=len(tokens), seconds=round(time.monotonic() - started, 2))
-        return Indexed(catalog, index, tokens, warning)
+        return Indexed(catalog, index, tokens, warning, await asyncio.to_thread(Prerequisites, catalog))
 
     async def _embedder(self, catalog: Catalog) -> Embedder | None:
         if catalog.routing.mode == "lexical":

@@ -1,7 +1,7 @@
 """From matches to an answer: the threshold, the ranking, the budget, and why an answer is empty."""
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from pydantic_core import to_json
 
@@ -10,7 +10,7 @@ from core.catalog.catalog import Catalog
 from core.catalog.selection import Mode
 from core.catalog.tools import Tool
 from core.discovery.accompanying import ALONE, Company
-from core.discovery.index import Match
+from core.discovery.index import Hits, Match
 from core.discovery.messages import MAX_TOOLS, Discovered, DiscoverRequest, ExampleCall, OfferedTool, Why
 from core.discovery.query import Query
 from core.discovery.ranking import Ranked, Record, rank
@@ -32,6 +32,16 @@ class Bar(NamedTuple):
 class Found(NamedTuple):
     matches: Sequence[Match]
     bar: Bar
+    # How the search came to each match.
+    hits: Hits = Hits([], {}, {}, {})
+
+    @classmethod
+    def of(cls, hits: Hits, bar: Bar) -> Self:
+        return cls(hits.matches, bar, hits)
+
+    def why(self, name: str, offered: Container[str], used_with: str | None) -> Why:
+        need = next((need for need in self.hits.needs.get(name, ()) if need.tool in offered), None)
+        return (self.hits.why.get(name) or Why()).model_copy(update={"needed_by": need, "used_with": used_with})
 
 
 def bar_of(query: Query, mode: Mode) -> Bar:
@@ -54,7 +64,14 @@ def shortlist(found: Found, catalog: Catalog, records: Mapping[str, Record]) -> 
     """The tools that are relevant enough, in the order in which they are offered."""
     semantic = catalog.routing.semantic
     least = _threshold(found, catalog)
-    return rank([match for match in found.matches[: semantic.top_k] if match.relevance >= least], catalog, records)
+    ranked = rank([match for match in found.matches[: semantic.top_k] if match.relevance >= least], catalog, records)
+    # However healthy a prerequisite is, it must not take the place of the tool that brought it.
+    scores = {tool.name: tool.score for tool in ranked}
+    for name, _ in found.matches:
+        if name in scores and (leader := found.hits.follows.get(name)) in scores:
+            scores[name] = min(scores[name], scores[leader])
+    ranked = [tool._replace(score=scores[tool.name]) for tool in ranked]
+    return sorted(ranked, key=lambda tool: (-tool.score, -tool.relevance))
 
 
 def offer(
@@ -81,9 +98,12 @@ def offer(
                     score=round(score, 4),
                     relevance=round(relevance, 4),
                     example=ExampleCall(tool=name, arguments=sample_arguments(tool.input_schema)),
-                    why=Why(used_with=used_with.get(name)),
                 )
             )
+    names = {tool.name for tool in offered}
+    offered = [
+        tool.model_copy(update={"why": found.why(tool.name, names, used_with.get(tool.name))}) for tool in offered
+    ]
     reason, warnings = None, []
     if not ranked:
         reason = _nothing_fits(found, catalog)

@@ -65,18 +65,19 @@ class Searcher:
         scope, all_tokens = self._scope(allowed, withheld)
         query, warning = self._query(task)
         mode = self.indexed.catalog.routing.mode
-        matches = self.indexed.index.search(query, scope, depth, mode, lessons)
-        return Searched(Found(matches, bar_of(query, mode)), all_tokens, warning)
+        hits = self.indexed.index.find(query, scope, depth, mode, lessons, self.indexed.prerequisites)
+        return Searched(Found.of(hits, bar_of(query, mode)), all_tokens, warning)
 
     def _query(self, task: str) -> tuple[Query, str | None]:
+        index = self.indexed.index
         if time.monotonic() >= self._model_paused_until:
             try:
-                return Query.of(task, self.indexed.index.embedder), self.indexed.warning
+                return Query.of(task, index.embedder, index.usage), self.indexed.warning
             except ModelUnusable as error:
                 log.warning("tools are searched by their words alone", cause=error.message)
                 # Or each request would wait for the same timeout.
                 self._model_paused_until = time.monotonic() + MODEL_PAUSE_S
-        return Query.of(task, None), WORDS_ALONE
+        return Query.of(task, None, index.usage), WORDS_ALONE
 
 
 def _scope(indexed: Indexed, allowed: frozenset[str], withheld: frozenset[str]) -> tuple[Scope, int]:

@@ -9,6 +9,7 @@ from py_rust_stemmers import SnowballStemmer
 
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0002fa1f"
 CJK = re.compile(f"[{_CJK}]")
+CJK_WORDS = re.compile(f"([{_CJK}]+)")
 _CJK_STRETCH = re.compile(f"[{_CJK}，、。；：！？（）]+")
 _RUN = re.compile(f"([{_CJK}]+)|([^\\W_{_CJK}]+)")
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
@@ -24,6 +25,10 @@ _PHRASE_END = re.compile(_JOINTS + "|, |，")
 _URL = re.compile(r"https?://(?:www\.)?([\w-]++(?:\.[\w-]++)*+)[!#-&(-;=?-~]*(?<![.,;)])", re.ASCII)
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _PATH = re.compile(r"(?<![\w/\\.-])(?:~|\.\.?|[A-Za-z]:)?(?:[/\\][\w.-]*\w){2,}", re.ASCII)
+_EXTENSIONS = "md|txt|json|ya?ml|toml|csv|pdf|docx?|xlsx?|pptx?|py|html|xml|png|jpe?g|zip"
+_FILE = re.compile(rf"(?<![\w.-])[\w-]++\.({_EXTENSIONS})\b", re.ASCII)
+_SLUG = re.compile(r"(?<![\w./-])[a-z][\w-]*+/[\w-]++(?:\.\w++)*+", re.ASCII)
+_NUMBER = re.compile(r"(?<![\w.-])(?:[#v]?\d++(?:[.,:]\d++)*+|(?=[a-f]{0,8}\d)[\da-f]{4,}+)(?![\w%-])", re.ASCII)
 
 _STOP_WORDS = """
     a about also am an and any are as at be been being but by can could d did do does for from had has have he her here
@@ -33,7 +38,7 @@ _STOP_WORDS = """
     able additionally finally give hello help hey hi kindly know lastly let like need please possible really tell thank
     thanks want
 """
-_STOP_CHARACTERS = frozenset("的了吗呢吧啊我你您他她它们这那是在有和与或及也都就还把被给请帮想要一个些下么什怎谁于不没")
+STOP_CHARACTERS = frozenset("的了吗呢吧啊我你您他她它们这那是在有和与或及也都就还把被给请帮想要一个些下么什怎谁于不没")
 # People and APIs name the same few operations by different verbs.
 _VERB_GROUPS = (
     "get fetch retrieve read obtain show view",
@@ -45,9 +50,13 @@ _VERB_GROUPS = (
     "calculate compute estimate",
 )
 
-_stem = functools.lru_cache(50_000)(SnowballStemmer("english").stem_word)
+stem = functools.lru_cache(50_000)(SnowballStemmer("english").stem_word)
 _STOP = frozenset(_STOP_WORDS.split())
-_VERBS = {_stem(verb): f"~{group.split()[0]}" for group in _VERB_GROUPS for verb in group.split()}
+_VERBS = {stem(verb): f"~{group.split()[0]}" for group in _VERB_GROUPS for verb in group.split()}
+
+
+def is_stop_word(word: str) -> bool:
+    return word in _STOP
 
 
 def split_identifier(name: str) -> str:
@@ -78,13 +87,11 @@ def terms(text: str) -> tuple[list[str], list[str]]:
     stems: list[str] = []
     for characters, word in _RUN.findall(_CAMEL.sub(" ", unicodedata.normalize("NFKC", text))):
         if characters:
-            found += [character for character in characters if character not in _STOP_CHARACTERS]
-            found += [
-                pair for pair in map("".join, itertools.pairwise(characters)) if not set(pair) <= _STOP_CHARACTERS
-            ]
+            found += [character for character in characters if character not in STOP_CHARACTERS]
+            found += [pair for pair in map("".join, itertools.pairwise(characters)) if not set(pair) <= STOP_CHARACTERS]
         elif (word := word.lower()) not in _STOP:
-            stems.append(_stem(word[:40]))
-    found += stems + [_VERBS[stem] for stem in stems if stem in _VERBS]
+            stems.append(stem(word[:40]))
+    found += stems + [_VERBS[each] for each in stems if each in _VERBS]
     return found, list(map(" ".join, itertools.pairwise(stems)))
 
 
@@ -95,7 +102,21 @@ def name_values(task: str) -> str:
         name, dot, extension = re.split(r"[/\\]", found[0])[-1].rpartition(".")
         return f"{extension} file" if dot and name else f"{extension} directory"
 
-    return _PATH.sub(path, _EMAIL.sub("email address", _URL.sub(r"URL \1", task)))
+    return _FILE.sub(r"\1 file", _PATH.sub(path, _EMAIL.sub("email address", _URL.sub(r"URL \1", task))))
+
+
+def without_slugs(task: str) -> str:
+    """The words of a name such as `acme/api` are no more about the tool than a path's. All of a task is not a name."""
+    return tidy(_SLUG.sub("", task)) or task
+
+
+def without_numbers(task: str) -> str:
+    """To a model, texts with numbers are alike for that alone."""
+    return tidy(_NUMBER.sub("", task)) or task
+
+
+def has_number(task: str) -> bool:
+    return _NUMBER.search(task) is not None
 
 
 def clauses(task: str) -> list[str]:

@@ -12,6 +12,7 @@ from core.catalog.writer import check_import_name, fault_in
 from core.openapi.arguments import Arguments
 from core.openapi.document import Document, Node, Unsupported, mapping, prose
 from core.openapi.endpoints import Endpoint, endpoints_of, inputs_of, names_of
+from core.openapi.links import add_prerequisites
 from core.openapi.outlines import outline_of
 from core.openapi.replies import reply_headers, reply_limits
 from core.openapi.schemas import Schemas
@@ -107,6 +108,7 @@ class _Importer:
         budget = min(MAX_TOOL_BUDGET, max(MIN_TOOL_BUDGET, SCHEMA_BUDGET // (len(selected) or 1)))
         standalone = Standalone(self.inputs, budget)
         served: list[tuple[Node, str, Access]] = []
+        made: list[tuple[Endpoint, Node]] = []
         as_user = self.options.user_auth
         scheme = self.security.scheme_for_users([endpoint for _, endpoint in selected]) if as_user else None
         for name, endpoint in selected:
@@ -123,12 +125,14 @@ class _Importer:
                 imported.locked_out += [str(endpoint)] if isinstance(error, UnsupportedScheme) else []
                 continue
             served.append((tool, url, access))
+            made.append((endpoint, tool))
             imported.access[tool["capability"]] = access
             imported.variables |= access.variables
             imported.groups.setdefault(tool.get("category", "tools"), []).append(tool)
         if as_user:
             self._finish_user_auth([access for *_, access in served])
         self._assign_targets(served)
+        add_prerequisites(self.document, made)
         if self.shortened:
             imported.notes.add(f"the deepest parts of {self.shortened} large input schemas accept any value")
         return imported

@@ -22,6 +22,7 @@ class Tool(Answer):
     input_schema: dict[str, Any] = Field(default_factory=dict)
     score: float | None = Field(default=None, description="How well it fits the task, if it was discovered.")
     example: dict[str, Any] | None = None
+    why: dict[str, Any] | None = Field(default=None, description="Why it was offered, if it was discovered.")
     # Its calls are made for the same user, and in the same session, as the discovery that offered it.
     _context: dict[str, Any] = PrivateAttr(default_factory=dict)
     _client: Runner | None = PrivateAttr(default=None)

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 import manifests
 from app.cli.evaluate import evaluate
+from app.cli.import_openapi import openapi
 from eval.metrics import METRICS, difference_of, mean_of
 
 SHOP = Path(manifests.__file__).parent
@@ -21,9 +22,9 @@ TASKS = [
 ]
 
 
-def run(*words):
+def run(*words, command=evaluate):
     app = typer.Typer()
-    app.command()(evaluate)
+    app.command()(command)
     return CliRunner().invoke(app, list(map(str, words)))
 
 
@@ -123,10 +124,28 @@ def test_the_example_shop_passes_its_own_tasks():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "examples", "least"),
-    [("metatool-multi", False, 0.82), ("metatool", True, 0.91), ("livemcp", False, 0.5), ("acebench-zh", False, 0.98)],
+    [("metatool-multi", False, 0.82), ("metatool", True, 0.91), ("livemcp", False, 0.62), ("acebench-zh", False, 0.98)],
 )
 def test_recall_on_public_sets_holds(name, examples, least):
     if not PUBLIC.is_dir():
         pytest.skip("the public tool-selection sets are absent; RETRIEVAL_SETS names their folder")
     more = ["--examples", PUBLIC / name / "examples.jsonl"] if examples else []
     assert scores(PUBLIC / name, *more)["recall@8"] >= least
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "document", "tasks", "least"),
+    [
+        ("gitea", "../openapi/gitea.json", "openapi-gitea/test.jsonl", 0.8),
+        ("tmdb", "restbench-tmdb/openapi.json", "restbench-tmdb/dev.jsonl", 0.78),
+        (None, "metatool", "metatool/dev-zh.jsonl", 0.75),
+    ],
+)
+def test_recall_on_real_apis_and_across_languages_holds(name, document, tasks, least, tmp_path):
+    if not (PUBLIC / tasks).is_file():
+        pytest.skip("the tool-selection sets are absent; RETRIEVAL_SETS names their folder")
+    if name:
+        words = (PUBLIC / document, "--name", name, "--base-url", "http://127.0.0.1:1", "--out", tmp_path)
+        assert run(*words, command=openapi).exit_code == 0
+    assert scores(tmp_path if name else PUBLIC / document, "--tasks", PUBLIC / tasks)["recall@8"] >= least

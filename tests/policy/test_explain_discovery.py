@@ -77,3 +77,14 @@ def test_the_command_asks_as_an_agent(reach, own):
     said = reach.cli("discover", TASK, "--as", own, "--expect", "weather", key=reach.admin_key).stdout
     offered, _, left_out = said.partition("Left out:")
     assert "Refund an order." in offered and left_out.index("weather") < left_out.index("permission finance")
+
+
+@pytest.mark.slow
+def test_the_commands_say_why_a_tool_is_offered(reach, backend):
+    orders = tool("orders", f"{backend.url}/orders", description="List them.")
+    refund = tool("refund", f"{backend.url}/orders/{{order_id}}/refund", "POST", description="Give money back.")
+    refund["input_schema"] = {"type": "object", "properties": {"order_id": {}}, "required": ["order_id"]}
+    reach.configure({"tools": [orders, refund], "routing": {"mode": "lexical"}})
+    said = reach.cli("explain", "orders", "--task", "refund it").stdout
+    assert "Offered for this task, in place 2 (finds order_id for refund)." in said
+    assert "words: refund" in reach.cli("discover", "refund it").stdout
