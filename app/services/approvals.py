@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import Field
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from agent_reach import ErrorInfo, Next, Result, Status
 from app.runtime.launcher import Launcher
@@ -41,7 +40,7 @@ from core.registry import requests
 from core.registry.versions import Versions
 from core.store import approvals
 from core.store.actions import record_action
-from core.store.approvals import Verdict
+from core.store.approvals import Place, Verdict
 from core.store.calls import CallRow
 from core.store.database import Store
 
@@ -88,17 +87,20 @@ class Approvals:
             self.switches.check(approver)
         if len(q) > MAX_QUERY_CHARS:
             raise InvalidRequest(f"q: a search may have at most {MAX_QUERY_CHARS} characters.")
-        catalog = self.live.current
+        catalog, after = self.live.current, _place_in(cursor) if cursor and ":" in cursor else None
         among = await self.texts.matching(self.store, self.states, catalog, approver, q) if q.strip() else None
 
         def look(connection: Connection) -> tuple[list[Approval], str | None, int]:
-            queue = approvals.queue_of(connection, approver, among)
-            page = Page[Any].of(_after(cursor, queue), limit, lambda place: f"{place.deadline}:{place.id}")
+            every = approvals.waiting_ids(connection, approver, among)
+            # Programs may also pass the id of the last call that they have seen.
+            rest = {it for it in every if it > cursor} if cursor and not after else every
+            places = approvals.most_urgent(connection, rest, after=after, limit=limit + 1)
+            page = Page[Any].of(places, limit, lambda place: f"{place.deadline}:{place.id}")
             ids = [place.id for place in page.items]
             found = approvals.waiting_for(connection, approver, after=None, limit=limit, among=ids)
             rows, verdicts = {row.id: row for row in found}, approvals.verdicts_of(connection, ids)
             views = [self._view(catalog, approver, rows[it], verdicts[it]) for it in ids if it in rows]
-            return views, page.next_cursor, len(queue)
+            return views, page.next_cursor, len(every)
 
         views, next_cursor, total = await self.store.read(look)
         items = [await self._with_script(approver, await self._with_files(view)) for view in views]
@@ -243,15 +245,10 @@ class Approvals:
         return view.model_copy(update={"files": files})
 
 
-def _after(cursor: str | None, queue: Sequence[Row[float, str]]) -> Sequence[Row[float, str]]:
-    if not cursor:
-        return queue
+def _place_in(cursor: str) -> Place:
     deadline, _, call_id = cursor.partition(":")
-    if not call_id:
-        # Programs may pass the id of the last call that they have seen.
-        return [place for place in queue if place.id > cursor]
     try:
-        return queue[bisect_right(queue, (float(deadline), call_id), key=lambda it: (it.deadline, it.id)) :]
+        return Place(float(deadline), call_id)
     except ValueError:
         raise InvalidRequest("cursor: give the `next_cursor` of the page before.") from None
 

@@ -1,9 +1,11 @@
 """Who must approve a call, and what they decided. Callers hold the lock on the call's row."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from itertools import islice
+from typing import NamedTuple
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Connection, Row, and_, false, func, select
+from sqlalchemy import ColumnElement, Connection, and_, false, func, select, tuple_
 
 from agent_reach import Status
 from core.auth.identity import JWT_PREFIX, Caller
@@ -15,6 +17,13 @@ from core.store.tables import approvals, calls
 _PENDING = calls.c.status == Status.PENDING_APPROVAL
 # More ids than this are slower to send than to pick from the answer.
 _MOST_NAMED = 300
+
+
+class Place(NamedTuple):
+    """Of a call among those that wait."""
+
+    deadline: float
+    id: str
 
 
 class Verdict(Frozen):
@@ -70,14 +79,20 @@ def waiting_for(
     return rows_of(connection, query.order_by(calls.c.id).limit(limit))
 
 
-def queue_of(
-    connection: Connection, approver: Caller, among: Collection[str] | None = None
-) -> Sequence[Row[float, str]]:
-    """The deadline and id of all that waits for the approver, the most urgent first."""
-    few = among if among is not None and len(among) <= _MOST_NAMED else None
-    query = select(calls.c.deadline, calls.c.id).where(_waits_for(approver, few))
-    found = connection.execute(query.order_by(calls.c.deadline, calls.c.id)).all()
-    return found if among is None else [it for it in found if it[1] in among]
+def waiting_ids(connection: Connection, approver: Caller, among: set[str] | None = None) -> set[str]:
+    if among is None:
+        return _ids(connection, _waits_for(approver, None))
+    return among & _ids(connection, _waits_for(approver, among if len(among) <= _MOST_NAMED else None))
+
+
+def most_urgent(connection: Connection, ids: set[str], *, after: Place | None, limit: int) -> list[Place]:
+    query = select(calls.c.deadline, calls.c.id).where(_PENDING).order_by(calls.c.deadline, calls.c.id)
+    if len(ids) <= _MOST_NAMED:
+        query = query.where(calls.c.id.in_(ids))
+    if after:
+        query = query.where(tuple_(calls.c.deadline, calls.c.id) > tuple(after))
+    with connection.execute(query) as found:
+        return list(islice((Place(*it) for it in found if it[1] in ids), limit))
 
 
 def _waits_for(approver: Caller, among: Collection[str] | None) -> ColumnElement[bool]:
@@ -92,13 +107,19 @@ def _waits_for(approver: Caller, among: Collection[str] | None) -> ColumnElement
     wanted = own.where(approvals.c.role.in_(approver.roles), approvals.c.decision.is_(None) | approvals.c.movable)
     counted = own.where(approvals.c.decided_by == approver.id, approvals.c.roles_held.is_not(None))
     for_another = func.coalesce(calls.c.user_id, "") != approver.id.removeprefix(JWT_PREFIX)
-    anothers = and_(calls.c.tenant == approver.tenant, calls.c.caller != approver.id, for_another)
+    # As an expression, or SQLite may go through all of the tenant's calls by their index.
+    anothers = and_(calls.c.tenant + "" == approver.tenant, calls.c.caller != approver.id, for_another)
     return and_(pending, anothers, wanted.exists(), ~counted.exists())
 
 
 def pending_ids(connection: Connection) -> set[str]:
-    """In one text, which is many times quicker to fetch than a row for each."""
-    return set((connection.scalar(select(func.aggregate_strings(calls.c.id, "\n")).where(_PENDING)) or "").splitlines())
+    return _ids(connection, _PENDING)
+
+
+def _ids(connection: Connection, condition: ColumnElement[bool]) -> set[str]:
+    """Fetched as one text, which is much quicker than a row for each."""
+    text = connection.scalar(select(func.aggregate_strings(calls.c.id, "\n")).where(condition))
+    return set(text.split("\n")) if text else set()
 
 
 def pending_rows(connection: Connection, ids: Collection[str]) -> list[CallRow]:

@@ -48,6 +48,8 @@ api_keys = Table(
     Column("revoked_at", Double),
 )
 
+_WAITS = "status = 'pending_approval'"
+
 # The columns are described on `CallRow`.
 calls = Table(
     "calls",
@@ -106,6 +108,7 @@ calls = Table(
     partial_index("calls_by_parent", "parent_id", "id", where="parent_id IS NOT NULL"),
     partial_index("calls_to_wake", "id", where="wake_pending"),
     partial_index("calls_that_asked", "id", where="exchange IS NOT NULL"),
+    partial_index("calls_by_urgency", "status", "deadline", "id", "tenant", "caller", "user_id", where=_WAITS),
     Index("calls_by_trace", "trace_id"),
     Index("calls_by_status", "status", "id"),
     Index("calls_by_caller", "tenant", "caller", "id"),

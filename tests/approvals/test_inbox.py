@@ -72,6 +72,7 @@ def test_the_most_urgent_comes_first_and_a_decision_between_pages_skips_none(rea
     reach.client(desk.ann).reject(calls[0])
     rest = desk.list(cursor=first.next_cursor)
     assert ([it["invocation_id"] for it in rest["items"]], rest["total"]) == ([calls[1], calls[3]], 3)
+    assert [it["invocation_id"] for it in desk.list(cursor=calls[2])["items"]] == [calls[3]]
     assert reach.get("/v1/approvals", key=desk.ann, cursor="soon:1").status_code == 422
 
 

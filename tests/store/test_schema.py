@@ -7,8 +7,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select, text
 
+from core.auth.identity import Caller
 from core.base.errors import SetupError
 from core.base.settings import Settings
+from core.store import approvals, calls
+from core.store.calls import CallRow
 from core.store.opening import SECRET_FILE, open_store, open_vault
 from core.store.schema import all_tables
 from core.store.tables import meta
@@ -62,3 +65,33 @@ async def test_the_secret_stays_the_same_and_another_is_refused(settings):
         assert (await open_vault(store, settings)).unseal(sealed) == b"arguments"
         with pytest.raises(SetupError, match=SECRET_FILE):
             await open_vault(store, Settings(data=settings.data, secret_key="another secret, long enough"))
+
+
+async def test_the_calls_that_wait_are_paged_by_urgency_whether_few_or_many_are_asked_for(settings):
+    common = {"caller": "a", "tool": "t", "action": "a", "trace_id": "", "catalog_version": "", "accepted_at": 0}
+    rows = [
+        CallRow(
+            id=f"{n:03}",
+            tenant="default" if n % 9 else "other",
+            status="pending_approval",
+            deadline=n % 7 / 3,
+            **common,
+        )
+        for n in range(360)
+    ]
+    own = [row.id for row in sorted(rows, key=lambda row: row.deadline) if row.tenant == "default"]
+
+    def check(connection):
+        for row in rows:
+            calls.insert(connection, row)
+            approvals.request_approval(connection, row, ["finance"])
+        assert approvals.pending_ids(connection) == {row.id for row in rows}
+        for among in (None, {row.id for row in rows[10:]}, {row.id for row in rows[:80]}, set()):
+            ids = approvals.waiting_ids(connection, Caller(id="ann", roles=("finance",)), among)
+            seen = []
+            while page := approvals.most_urgent(connection, ids, after=seen[-1] if seen else None, limit=30):
+                seen += page
+            assert [place.id for place in seen] == [it for it in own if among is None or it in among]
+
+    async with open_store(settings) as store:
+        await store.write(check)
