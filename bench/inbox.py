@@ -15,10 +15,12 @@ from functools import partial
 from typing import Any
 
 import httpx
+import psutil
 
 from tests.console.site import Person
 from tests.support.backend import Backend
 from tests.support.reach import Reach, tool
+from tests.support.waiting import eventually
 
 FEW, MOST_RATIO = 20, 2
 
@@ -41,6 +43,9 @@ def fill(reach: Reach, count: int) -> None:
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(ask, range(count)))
+    # Their workflows go on starting for a while.
+    gateway = psutil.Process(reach.process.pid)
+    eventually(lambda: gateway.cpu_percent(2) < 10, seconds=120, what="the gateway is idle")
 
 
 def requests_to(reach: Reach, stack: ExitStack, count: int) -> dict[str, Callable[[], httpx.Response]]:

@@ -9,6 +9,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from core.base.chinese import BLANK, in_chinese, patterns
+from core.catalog.bundle import Bundle
+from core.catalog.compile import compile_bundle
 from core.catalog.summaries import MAX_VALUE_CHARS, summarize
 from core.catalog.tools import Tool
 
@@ -23,6 +25,15 @@ def test_a_template_is_filled_once_and_only_from_the_arguments():
     template = "Refund {amount} on { order.id }\nfor {note}, {items} {missing} {note.__class__}"
     arguments = {"amount": 10**70, "order": {"id": "A7"}, "note": "{amount}", "items": [1, 2]}
     assert line(arguments, approval_summary=template) == f'Refund {10**70} on "A7" for "{{amount}}", [… ×2] – –'
+
+
+def test_an_overlay_gives_a_template_and_a_blank_that_names_no_argument_is_warned_of():
+    text = """
+tools: [{name: a, endpoint: "http://h", input_schema: {amount: number, shop: string}}]
+overlays: [{apply_to: [a], arguments: {shop: {fixed: north}}, approval_summary: "Pay {amuont} at {shop}"}]
+"""
+    [warning] = compile_bundle(Bundle(files={"main.yaml": text})).warnings
+    assert "no argument 'amuont'" in str(warning)
 
 
 def test_without_a_template_the_schema_says_which_arguments_are_named():

@@ -150,6 +150,20 @@ def test_the_console_shows_progress_and_takes_the_answer_from_a_form(reach, aske
     assert (reach.ended(call)["status"], asker.answers) == ("succeeded", [accept("typed")])
 
 
+@only_2026
+def test_an_approver_is_told_that_the_call_asks_and_reads_the_question_only_if_they_may(reach, asker, own):
+    reach.configure({**asker.config(), "policies": [{"name": "gate", "requires_approval": True}]})
+    call = reach.call("write", {"rounds": 1, "n": own})["invocation_id"]
+    decider, other = (reach.key(f"{own}-{it}", roles=["approver"]) for it in "ab")
+    reach.client(decider).approve(call)
+    eventually(lambda: reach.client(decider).approval(call)["status"] == "input_required")
+    for key in (decider, other):
+        with closing(Person(reach, key)) as person:
+            page = words(person.get(f"approvals/{call}"))
+        assert "waits for the caller's answer" in page and ("Word 1?" in page) == (key == decider)
+    reach.post(f"/v1/calls/{call}/cancel").raise_for_status()
+
+
 @slow
 @only_2026
 def test_the_command_line_answers(reach, asker, own):
