@@ -170,6 +170,15 @@ def test_an_admin_asks_as_an_agent_and_its_user_and_reads_why_a_tool_is_closed_t
     assert person(lab.key).get("discover", params={**asked, "on_behalf_of": "agent"}).status_code == 403
 
 
+@pytest.mark.parametrize(
+    ("language", "matches", "finds"),
+    [("en", "Matches", "Finds kilos for ship"), ("zh", "匹配词语", "可查到 ship 所需的 kilos")],
+)
+def test_each_offered_tool_says_why_and_a_prerequisite_says_for_what(person, lab, language, matches, finds):
+    page = person(lab.key).get("discover?task=ship+a+parcel", headers={"Accept-Language": language})
+    assert re.search(rf"1\. ship .*{matches}[^.]*parcel.* \d\. stock .*{finds}", words(page))
+
+
 def test_no_link_leads_to_a_missing_page_and_a_missing_page_leads_on(person, gateway, lab):
     engineer = person(lab.key)
     for name in ("shipp", "payroll"):
@@ -208,7 +217,7 @@ def test_files_prompts_accounts_overlays_and_questions_are_all_shown(person, gat
 
     assert re.findall(r'href="/console/tools/([^"]+)', engineer.get("tools?kind=prompt").text) == ["prompts%3Agreet"]
     assert "It needs your own account at wiki." in words(person(gateway.finance_key).get("tools/pages"))
-    assert re.search("Changed by overlays .* examples", words(engineer.get("tools/ship")))
+    assert re.search("Changed by overlays .*examples", words(engineer.get("tools/ship")))
 
     call = asking(gateway, lab.key)
     assert re.search("Packing 2 / 2 The target asks Word 1", words(engineer.get(f"calls/{call}")))

@@ -46,6 +46,8 @@ def full(gateway, shop):
             "invocation_id"
         ]
         question, change = asking(gateway, key), propose(gateway, catalog(shop.url), "Fewer tools")
+        code = {"code": 'print(await call("stock", {}))\nawait call("charge", {})\nawait call("deliver", {})'}
+        script = gateway.ended(gateway.post("/v1/scripts", code, key=key).json(), key=key)["invocation_id"]
         paths = [
             *("", f"approvals/{held}", f"approvals/{change}", "connections", "overview", "versions", "versions/1"),
             *(
@@ -56,7 +58,7 @@ def full(gateway, shop):
                 "session?id=s-lab",
             ),
             *("calls?tenant=pages", "chains?tenant=pages", f"chains/{chain}", "calls/missing", "no-such-page"),
-            *(f"calls/{it}" for it in (call, lost, question)),
+            *(f"calls/{it}" for it in (call, lost, question, script)),
         ]
         lab.key, lab.paths = key, [f"/console/{path}" for path in paths]
         lab.link = gateway.post("/v1/connections", {"target": "wiki"}, key=gateway.finance_key).json()["connect_url"]

@@ -47,7 +47,9 @@ def fuller_catalog(shop_url, backend, asker):
     ]
     config["targets"] = [wiki]
     config["policies"].append({"name": "private", "apply_to": ["stock"], "mask_fields": ["phone"]})
-    config["overlays"] = [{"apply_to": ["ship"], "examples": ["send it to Berlin"]}]
+    config["overlays"] = [
+        {"apply_to": ["ship"], "examples": ["send it to Berlin"], "prerequisites": {"kilos": "stock"}}
+    ]
     config["routing"]["rules"] = [{"name": "interns", "if": 'user.id == "intern"', "deny": "refund"}]
     server = asker.config("write")
     greet = {"name": "prompts:greet", "description": "Greets a customer.", "operation": {"prompt": "greet"}}

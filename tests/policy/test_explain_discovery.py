@@ -73,8 +73,9 @@ def test_the_tool_that_was_expected_comes_first_with_its_cause(reach, asked, cau
 
 @pytest.mark.slow
 def test_the_command_asks_as_an_agent(reach, own):
-    reach.key(own)
-    said = reach.cli("discover", TASK, "--as", own, "--expect", "weather", key=reach.admin_key).stdout
+    reach.key(own, permissions=["user:assert"])
+    asked = ("--as", own, "--user", '{"id": "ann"}', "--expect", "weather")
+    said = reach.cli("discover", TASK, *asked, key=reach.admin_key).stdout
     offered, _, left_out = said.partition("Left out:")
     assert "Refund an order." in offered and left_out.index("weather") < left_out.index("permission finance")
 
