@@ -1,4 +1,4 @@
-"""What scripts cost and save: `python -m bench.scripts [cost] [loops] [gitea]`. It fails if a bound is missed."""
+"""What scripts cost and save: `python -m bench.scripts [PART…]`. It fails if a bound is missed."""
 
 import argparse
 import json
@@ -48,39 +48,47 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - began
 
 
-def cost(reach: Reach, backend: Backend) -> Figures:
+def reads(reach: Reach, backend: Backend, count: int, *, at_once: bool) -> float:
+    """The seconds that a script of so many reads takes."""
     reach.configure({"tools": [tool("look", f"{backend.url}/look")]})
+    code = 'await asyncio.gather(*[call("look", {"n": n}) for n in range(input["n"])])'
+    code = code if at_once else 'for n in range(input["n"]):\n    await call("look", {"n": n})'
+    backend.reset()
+    began = time.perf_counter()
+    script = run_script(reach, code, input={"n": count}, budget_ms=900_000, wait_ms=60_000)
+    while script["status"] == "running":
+        script = reach.get(f"/v1/calls/{script['invocation_id']}", wait_ms=60_000).json()
+    assert (script["status"], len(backend.hits())) == ("succeeded", count)
+    return time.perf_counter() - began
 
-    def script(count: int, at_once: bool = False) -> float:
-        code = 'await asyncio.gather(*[call("look", {"n": n}) for n in range(input["n"])])'
-        code = code if at_once else 'for n in range(input["n"]):\n    await call("look", {"n": n})'
-        backend.reset()
-        took = seconds(lambda: reach.ended(run_script(reach, code, input={"n": count}, budget_ms=900_000)))
-        assert len(backend.hits()) == count
-        return took
 
+def cost(reach: Reach, backend: Backend) -> Figures:
     def chain(at_once: bool) -> float:
-        steps = [step(f"s{n}", "look", *[f"s{n - 1}"][: 0 if at_once else n], arguments={"n": n}) for n in range(100)]
+        steps = [step(f"s{n}", "look", *[f"s{n - 1}"][: 0 if at_once else n], arguments={"n": n}) for n in range(50)]
         body = {"steps": steps, "budget_ms": 300_000}
         return seconds(lambda: chain_ended(reach, reach.post("/v1/chains", body).json()))
 
-    script(20)
+    reads(reach, backend, 10, at_once=True)
     figures: Figures = {}
     for name, at_once in (("one_by_one", False), ("at_once", True)):
-        pairs = [(script(100, at_once), chain(at_once)) for _ in range(3)]
-        in_script, in_chain = (statistics.median(times) * 10 for times in zip(*pairs, strict=True))
-        few, many = script(200, at_once), script(2000, at_once)
+        pairs = [(reads(reach, backend, 50, at_once=at_once), chain(at_once)) for _ in range(5)]
+        in_script, in_chain = (statistics.median(times) * 1000 / 50 for times in zip(*pairs, strict=True))
         figures[name] = {
             "ms_a_call_in_a_script": round(in_script, 1),
             "ms_a_call_in_a_chain": round(in_chain, 1),
-            "script_over_chain": round(in_script / in_chain, 2),
-            "s_for_200": round(few, 1),
-            "s_for_2000": round(many, 1),
-            "2000_over_200": round(many / few, 1),
+            "ratio": round(statistics.median(one / other for one, other in pairs), 2),
         }
-    return figures | {
-        "held": all(it["script_over_chain"] <= 1.3 and it["2000_over_200"] <= 12 for it in figures.values())
-    }
+    return figures | {"held": all(it["ratio"] <= 1.3 for it in figures.values())}
+
+
+def growth(reach: Reach, backend: Backend, *, at_once: bool = False) -> Figures:
+    _, few, many = (reads(reach, backend, count, at_once=at_once) for count in (10, 200, 2000))
+    figures = {"s_for_200": round(few, 1), "s_for_2000": round(many, 1), "ratio": round(many / few, 1)}
+    return figures | {"held": many <= 12 * few}
+
+
+def growth_at_once(reach: Reach, backend: Backend) -> Figures:
+    return growth(reach, backend, at_once=True)
 
 
 def loops(reach: Reach, backend: Backend) -> Figures:
@@ -234,7 +242,9 @@ def gitea(reach: Reach, backend: Backend) -> Figures:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (cost, loops, gitea)}
+    parts: dict[str, Callable[[Reach, Backend], Figures]] = {
+        part.__name__: part for part in (cost, growth, growth_at_once, loops, gitea)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", choices=[*parts, []], help="by default, all")
     held = True
