@@ -1,7 +1,6 @@
 """Starting the calls that a script's journal holds. This activity may run more than once."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -97,7 +96,7 @@ class ScriptCalls:
             tool=call.tool,
             arguments=row.arguments,
             needs_approval=bool(planned.approval),
-            at=time.time(),
+            number=ask.number,
         )
         entry = Journal(self.vault, plan.id).entry(unsent, ask.slot)
         await self.store.write(lambda connection: journal.put(connection, entry))

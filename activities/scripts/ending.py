@@ -57,7 +57,7 @@ class ScriptEnding:
             printed = Masker(plan.shaping.masks).apply_to_error(strike(printed, plan.call.hidden))
             extra["printed"] = printed if len(printed) <= MAX_PRINTED_CHARS else printed[:MAX_PRINTED_CHARS] + CUT
         if plan.chain and plan.chain.dry_run:
-            writes = [it.model_dump(exclude={"at"}) for it in sorted(unsent, key=lambda it: it.at)]
+            writes = [it.model_dump(exclude={"number"}) for it in sorted(unsent, key=lambda it: it.number)]
             extra |= {"dry_run": True, "writes": await asyncio.to_thread(_listed, writes, _UNSENT_BYTES, warnings)}
         elif stop:
             extra["writes"] = await asyncio.to_thread(lambda: _listed(_made(run), _MADE_BYTES, warnings))

@@ -240,7 +240,7 @@ class Interpreter:
         else:
             asked = self._call_of(at)
             step = self._steps.setdefault((line, asked["tool"], asked["undo"] and asked["undo"].tool), len(self._steps))
-        ask = Ask(slot=Slot(step=step, item=self._items[step]), line=line, **asked)
+        ask = Ask(slot=Slot(step=step, item=self._items[step]), line=line, number=self._items.total(), **asked)
         self._items[step] += 1
         is_used = step != SLEEP and (line, column) not in self._unused
         self._waiting[ask.slot] = _Waiting(ask, at.call_id, at.function_name == "call", is_used)

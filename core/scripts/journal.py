@@ -27,6 +27,7 @@ class Ask(Message):
 
     slot: Slot
     line: int
+    number: int = 0
     tool: str = ""
     arguments: dict[str, Any] = {}
     undo: PlannedCompensation | None = None
@@ -72,7 +73,8 @@ class Unsent(Message):
     tool: str
     arguments: Any
     needs_approval: bool
-    at: float
+    # Its place among the script's calls.
+    number: int
 
 
 class Doubts(Message):

@@ -13,8 +13,13 @@ import pytest
 from temporalio import workflow
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from app.registry.backup import restore_backup, write_backup
+from core.base.settings import Settings
 from core.messages.chain import Slot
 from core.messages.script import TurnReply, TurnRequest
+from core.store import retention
+from core.store.journal import journal
+from core.store.opening import open_store
 from tests.connections.accounts import User, entry, personal, tokens
 from tests.mcp.helpers import rpc
 from tests.questions.asking_server import accept, answer, asking_server
@@ -55,7 +60,7 @@ def interpreters(reach):
     return found
 
 
-def test_after_a_kill_a_script_goes_on_where_it_was_or_sends_nothing(tmp_path, backend):
+async def test_after_a_kill_a_script_goes_on_where_it_was_or_sends_nothing(tmp_path, backend):
     backend.on("/order_list", lambda hit: Answer(delay=random.Random(hit.query["n"]).uniform(0, 0.4)))
     backend.on("/slow", Answer(until=(gate := threading.Event())))
     backend.on("/customer", {"name": "Ann"})
@@ -68,6 +73,7 @@ def test_after_a_kill_a_script_goes_on_where_it_was_or_sends_nothing(tmp_path, b
         eventually(lambda: backend.hits("/slow") and not interpreters(reach), what="no script holds a process")
         reach.kill(children=True)
         gate.set()
+        write_backup(reach.settings, tmp_path / "backup")
         with closing(sqlite3.connect(reach.data / "store.db")) as store, store:
             change = "UPDATE calls SET result = replace(result, 'Ann', 'Bob') WHERE id = ?"
             store.execute(change, [f"{astray['invocation_id']}.0-0"])
@@ -88,6 +94,15 @@ def test_after_a_kill_a_script_goes_on_where_it_was_or_sends_nothing(tmp_path, b
     assert "line 2 asked for another call than its journal holds. Nothing more was sent" in astray["error"]["message"]
     counts = Counter(path for path in paths(backend) if path != "slow")
     assert counts == {"order_list": 8, "sms_send": 8, "refund": 2, "customer": 1, "stock.reserve": 1}
+
+    # From a backup it cannot be known how far they came, so they are held. Retention then takes their journals.
+    elsewhere = Settings(data=tmp_path / "restored")
+    held = [it.invocation_id for it in (await restore_backup(elsewhere, tmp_path / "backup")).held]
+    assert sorted(held) == [racing["invocation_id"], astray["invocation_id"]]
+    async with open_store(elsewhere) as restored:
+        assert await restored.read(lambda connection: connection.execute(journal.select()).first())
+        await restored.write(lambda connection: retention.thin(connection, held, {}))
+        assert not await restored.read(lambda connection: connection.execute(journal.select()).first())
 
 
 @workflow.defn

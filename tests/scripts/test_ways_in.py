@@ -7,9 +7,11 @@ import pytest
 
 from tests.console.site import Person
 from tests.mcp.helpers import connect, text_of
-from tests.support.chains import paths
+from tests.support.reach import tool
 from tests.support.scripts import decide, waiting_call
+from tests.test_docs import blocks
 
+PAGE = "docs/scripts.md"
 CODE = 'print("hi")\nawait call("sms_send", input)\n6 * 7'
 
 
@@ -27,22 +29,27 @@ async def test_over_mcp_a_model_reads_the_answer_and_what_was_printed(run, reach
 def test_the_sdk_runs_code_and_gives_a_model_a_tool_for_it(run, reach, backend):
     with reach.client() as client:
         assert client.script(CODE, input={"to": "a"}).data == 42
-        tool = client.script_tool()
-        assert tool.to_openai()["function"]["name"] == "run_script"
+        offered = client.script_tool()
+        assert offered.to_openai()["function"]["name"] == "run_script"
         asked = {"id": "1", "function": {"name": "run_script", "arguments": json.dumps({"code": CODE})}}
-        assert client.run_tool_call([tool], asked)["content"] == "It printed:\nhi\n42"
+        assert client.run_tool_call([offered], asked)["content"] == "It printed:\nhi\n42"
         asked["function"]["arguments"] = "{}"
-        assert "code: Field required" in client.run_tool_call([tool], asked)["content"]
+        assert "code: Field required" in client.run_tool_call([offered], asked)["content"]
     assert [hit.json for hit in backend.hits()] == [{"to": "a"}, {}]
 
 
 @pytest.mark.slow
-def test_the_command_runs_a_file_as_windows_saves_it(run, reach, backend, tmp_path):
-    (file := tmp_path / "a.py").write_bytes(CODE.replace("\n", "\r\n").encode("utf-8-sig"))
-    rehearsed = reach.cli("script", file, "--dry-run")
-    assert "line 2" in rehearsed.stderr and "sms_send" in rehearsed.stderr and backend.hits() == []
-    done = reach.cli("script", file, "--input", '{"to": "a"}')
-    assert (done.returncode, done.stdout.strip(), paths(backend)) == (0, "42", ["sms_send"]) and "hi" in done.stderr
+def test_the_command_runs_the_manuals_example_as_windows_saves_it(reach, backend, tmp_path):
+    tools = [tool("order_list", f"{backend.url}/list"), tool("refund_create", f"{backend.url}/refund", "POST")]
+    reach.configure({"tools": tools})
+    orders = [{"id": "A7", "days": 9}, {"id": "B1", "days": 2}, {"id": "C2", "days": 8}]
+    backend.on("/list", lambda hit: orders if hit.query["page"] == "1" else [])
+    (file := tmp_path / "late.py").write_bytes(blocks(PAGE, "python")[0].replace("\n", "\r\n").encode("utf-8-sig"))
+    rehearsed = reach.cli("script", file, "--input", '{"days": 7}', "--dry-run")
+    assert rehearsed.stderr.splitlines()[1:] == blocks(PAGE, "console")[0].splitlines()[1:]
+    assert backend.hits("/refund") == []
+    done = reach.cli("script", file, "--input", '{"days": 7}')
+    assert (json.loads(done.stdout), len(backend.hits("/refund"))) == ({"refunded": ["A7", "C2"]}, 2)
 
 
 def test_the_console_shows_the_code_as_text_with_the_line_that_asks_or_failed(run, reach, finance):
