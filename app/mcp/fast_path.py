@@ -20,9 +20,9 @@ from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params, prog
 from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.transport_context import TransportContext
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
-from pydantic_core import from_json
-from starlette.requests import Request
-from starlette.responses import JSONResponse
+from pydantic_core import from_json, to_json
+from starlette.requests import Request, empty_send
+from starlette.responses import JSONResponse, Response
 from starlette.types import Send
 
 from app.mcp import tasks
@@ -120,7 +120,7 @@ class FastPath:
         self, request: Request, version: str, message: types.JSONRPCMessage, stream: Stream
     ) -> Reply | None:
         if isinstance(message, types.JSONRPCRequest):
-            return await self._serve(request, version, message, stream)
+            return await _serve(self._server, request, version, message, stream)
         if not isinstance(message, types.JSONRPCNotification):
             await self._driver.take(request, message)
         elif (
@@ -129,20 +129,38 @@ class FastPath:
             await self._driver.sessions.cancel(request, given_up)
         return None
 
-    async def _serve(self, request: Request, version: str, asked: types.JSONRPCRequest, stream: Stream) -> Reply:
-        exchange, connection = _OneExchange(request, asked, stream), Connection.from_envelope(version, None, None)
-        reply: Reply = {"jsonrpc": "2.0", "id": asked.id}
-        try:
-            result = await serve_one(
-                self._server, exchange, asked.method, asked.params, connection=connection, lifespan_state={}
-            )
-        except Created as task:
-            result = task.result
-        except Exception as error:
-            return {**reply, "error": modern_error_data(error).model_dump(mode="json", exclude_none=True)}
-        if asked.method == "initialize" and result["protocolVersion"] == FIRST_WITH_TASKS:
-            result["capabilities"]["tasks"] = tasks.CAPABILITY
-        return {**reply, "result": result}
+
+async def answer_call(server: Server[Any], request: Request, body: bytes) -> Response | None:
+    """One `tools/call` as plain JSON, or None for anything else. For a program that serves its own endpoint."""
+    version = request.headers.get("mcp-protocol-version", types.DEFAULT_NEGOTIATED_VERSION)
+    if version not in HANDSHAKE_PROTOCOL_VERSIONS or request.method != "POST" or not check_accept_headers(request)[0]:
+        return None
+    try:
+        asked = types.JSONRPCRequest.model_validate_json(body)
+    except ValueError:
+        return None
+    if asked.method != "tools/call":
+        return None
+    request.scope.setdefault("state", {})[STREAM] = mute = Stream(
+        request.scope, request.receive, empty_send, allowed=False
+    )
+    return Response(to_json(await _serve(server, request, version, asked, mute)), media_type="application/json")
+
+
+async def _serve(
+    server: Server[Any], request: Request, version: str, asked: types.JSONRPCRequest, stream: Stream
+) -> Reply:
+    exchange, connection = _OneExchange(request, asked, stream), Connection.from_envelope(version, None, None)
+    reply: Reply = {"jsonrpc": "2.0", "id": asked.id}
+    try:
+        result = await serve_one(server, exchange, asked.method, asked.params, connection=connection, lifespan_state={})
+    except Created as task:
+        result = task.result
+    except Exception as error:
+        return {**reply, "error": modern_error_data(error).model_dump(mode="json", exclude_none=True)}
+    if asked.method == "initialize" and result["protocolVersion"] == FIRST_WITH_TASKS:
+        result["capabilities"]["tasks"] = tasks.CAPABILITY
+    return {**reply, "result": result}
 
 
 def _message(posted: Any) -> types.JSONRPCMessage | None:

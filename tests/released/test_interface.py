@@ -1,8 +1,12 @@
 """A program, script or configuration file that was written against a release keeps working."""
 
 import importlib
+import json
 
+import mcp_types as types
 import pytest
+from mcp.server.lowlevel import Server
+from starlette.requests import Request
 
 from tests.released import interface
 from tests.released.release import FORMATS, recorded
@@ -39,6 +43,21 @@ def test_commands_settings_keys_and_pages_take_what_they_took(format, part):
 def test_the_routes_take_and_answer_what_they_did(format, reach):
     current = interface.routes(reach.get("/openapi.json").json())
     assert list(interface.breaks(recorded(format, "interface/routes"), current)) == []
+
+
+async def test_a_program_can_still_have_one_mcp_call_answered():
+    async def call(context, params):
+        await context.session.report_progress(1)
+        return types.CallToolResult(content=[types.TextContent(text=params.name)])
+
+    answer_call = importlib.import_module("app.mcp.shortcut").answer_call
+    server = Server("own", on_call_tool=call)
+    request = Request({"type": "http", "method": "POST", "headers": [(b"accept", b"application/json")]})
+    asked = {"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": {"name": "ping"}}
+    reply = json.loads((await answer_call(server, request, json.dumps(asked).encode())).body)
+    assert (reply["id"], reply["result"]["content"][0]["text"]) == (7, "ping")
+    for other in (json.dumps(asked | {"method": "tools/list"}).encode(), b"{"):
+        assert await answer_call(server, request, other) is None
 
 
 OLD = {"f": {}, "f a": {"takes": ["integer", "string"], "position": 0, "default": 1, "maximum": 9}}
