@@ -1,5 +1,6 @@
 """Examples learnt from use: a task, and the tool that its caller then called with success. They stay in the tenant."""
 
+import asyncio
 import time
 from collections.abc import Container, Sequence
 from typing import Any, Literal
@@ -77,7 +78,7 @@ class Examples:
         if rule.mode != "off":
             found = await self._store.read(lambda connection: followed(connection, self._learnt_to, now))
             new = [each for each in found if each not in self._latest and (tools is None or each.tool in tools)]
-            learnt = list(dict.fromkeys(_examples_in(new, rule)))
+            learnt = await asyncio.to_thread(lambda: list(dict.fromkeys(_examples_in(new, rule)))) if new else []
             for start in range(0, len(learnt), 200):
                 await self._keep(learnt[start : start + 200], rule)
             self._latest = set(found)

@@ -78,6 +78,8 @@ def _after_searches(connection: Connection, ended_after: float) -> Iterator[Foll
         calls.c.request_id.is_(None),
         chosen_by_caller(),
     )
+    # One search may be followed by thousands of calls of a tool, and the first teaches all that they would.
+    first: dict[tuple[str, tuple[str, ...]], Followed] = {}
     for call in connection.execute(made):
         who = (call.tenant, call.caller, call.user_id)
         offering = _latest(index.get((*who, call.tool), ()), call, OFFERED_S)[:1]
@@ -87,7 +89,9 @@ def _after_searches(connection: Connection, ended_after: float) -> Iterator[Foll
             # An agent that had to search again for this tool needed it for the task before.
             lacking = [it for it in recent[:2] if call.tool not in it.tools]
             jobs = tuple(dict.fromkeys(it.id for it in (search, *lacking)))
-            yield Followed(call.tenant, call.id, call.tool, search.task, bool(offering), search.at, jobs)
+            this = Followed(call.tenant, call.id, call.tool, search.task, bool(offering), search.at, jobs)
+            first[call.tool, jobs] = min(first.get((call.tool, jobs), this), this)
+    yield from first.values()
 
 
 def _latest(made: Sequence[Any], call: Any, within_s: float) -> list[Any]:

@@ -10,7 +10,7 @@ from core.auth.identity import Subject
 from core.base.token_counts import count_tokens
 from core.catalog.catalog import Catalog
 from core.catalog.tools import Tool
-from core.discovery.messages import Discovered
+from core.discovery.messages import Discovered, Why
 from core.discovery.shapes import Shape, masks_on, result_shape, shape_of
 
 HEADER = """\
@@ -117,9 +117,17 @@ def with_signatures(answer: Discovered, catalog: Catalog, subject: Subject, max_
         reason = f"No fitting tool is within max_tokens={max_tokens}; the smallest needs {min(costs)}."
     elif left_out := len(answer.tools) - len(kept):
         warnings += (f"{left_out} fitting tools were left out for max_tokens.",)
+    names = {tool.name for tool in kept}
+    kept = [tool.model_copy(update={"why": _among(tool.why, names)}) for tool in kept]
     saved = max(0, answer.tokens + answer.tokens_saved - tokens)
     changed = {"tools": tuple(kept), "reason": reason, "warnings": warnings, "tokens": tokens, "tokens_saved": saved}
     return answer.model_copy(update={**changed, "signatures": module.text})
+
+
+def _among(why: Why, offered: set[str]) -> Why:
+    """Without the tools that the budget left out."""
+    need = why.needed_by if why.needed_by and why.needed_by.tool in offered else None
+    return why.model_copy(update={"needed_by": need, "used_with": why.used_with if why.used_with in offered else None})
 
 
 def _camel(text: str) -> str:

@@ -15,6 +15,7 @@ from core.policy.patterns import matcher
 NAME = "examples.generated.yaml"
 _HEADER = (
     "# A model wrote these examples. Correct or delete those that do not fit.\n"
+    "# An entry replaces its tool's own `examples`, so write further ones here.\n"
     "# `agent-reach examples generate` asks again for a tool whose entry is gone, but not for `examples: []`.\n"
 )
 

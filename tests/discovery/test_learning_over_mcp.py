@@ -71,6 +71,15 @@ async def test_steps_teach_only_where_the_agent_chose_them(serve, store, request
     assert {it.tool for it in await learnt(discovery)} == {"weather_now", "refund_create"}
 
 
+async def test_many_calls_after_one_search_are_learnt_from_as_one(serve, store):
+    discovery = await serve(catalog := catalog_of())
+    await search(discovery, store, catalog, WEATHER)
+    for name in ("weather_now", "mail_send"):
+        await add_calls(store, name, 50, time.time())
+    found = await discovery.examples.learn(catalog.routing.learning)
+    assert sorted(it.tool for it in found) == ["mail_send", "weather_now"]
+
+
 async def test_a_task_without_ids_is_kept_briefly_and_only_for_learning_over_mcp(serve, store, monkeypatch):
     discovery = await serve(catalog := catalog_of())
     await ask(discovery, catalog, WEATHER)
