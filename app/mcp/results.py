@@ -113,8 +113,11 @@ def of_search(found: Discovered) -> types.CallToolResult:
     reason = found.reason and found.reason.replace("browse the groups of tools", f"browse the tools with {BROWSE}")
     said |= {key: value for key, value in (("reason", reason), ("warnings", list(found.warnings))) if value}
     if found.signatures:
-        said |= {"tools": [{"name": tool.name} for tool in found.tools], "signatures": found.signatures}
-        return _answer("".join(f"# {warning!r}\n" for warning in found.warnings) + found.signatures, said)
+        said |= {"tools": [{"name": it["name"], "why": it["why"]} for it in listed], "signatures": found.signatures}
+        needs = (
+            f"{it.name} finds {need.argument} for {need.tool}." for it in found.tools if (need := it.why.needed_by)
+        )
+        return _answer("".join(f"# {note!r}\n" for note in (*found.warnings, *needs)) + found.signatures, said)
     return _answer(to_json(said).decode(), said)
 
 

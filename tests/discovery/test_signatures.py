@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.mcp.results import of_search
 from core.auth.identity import Caller, Subject
 from core.catalog.catalog import Catalog
 from core.catalog.policies import Policy
@@ -119,12 +120,14 @@ async def test_the_budget_of_a_discovery_is_spent_on_its_signatures(serve):
     assert "the smallest needs" in (await ask(discovery, catalog, "list orders", signatures=True, max_tokens=9)).reason
 
 
-async def test_no_reason_names_a_tool_that_the_budget_left_out(serve):
+async def test_signatures_say_what_needs_a_prerequisite_unless_the_budget_left_that_out(serve):
     wide = record("order_id", order_id=TEXT, **{f"field_{number}": TEXT for number in range(200)})
     needy = {"description": "Refund an order.", "input_schema": wide, "prerequisites": {"order_id": "look_up"}}
     discovery = await serve(catalog := catalog_of({"refund": needy, "look_up": ""}))
     whole, cut = [await ask(discovery, catalog, "refund an order", signatures=True, max_tokens=n) for n in (None, 200)]
-    assert whole.tools[1].why.needed_by.tool == "refund"
+    over_mcp = of_search(whole)
+    assert "look_up finds order_id for refund" in over_mcp.content[0].text
+    assert over_mcp.structured_content["tools"][1]["why"]["needed_by"]["tool"] == "refund"
     assert [(it.name, it.why.needed_by) for it in cut.tools] == [("look_up", None)]
 
 
