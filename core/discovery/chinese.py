@@ -15,7 +15,7 @@ from core.discovery.thesaurus import CHINESE
 
 MAX_WORD = 6
 MAX_SENSES = 6
-DOUBT, LONE_DOUBT = 0.1, 0.3
+DOUBT, LONE_DOUBT = 0.08, 0.3
 _ENTRY = re.compile(r"(\S+) (\S+) \[(.)[^\]]*\] /(.*)/")
 _ASIDE = re.compile(r"\([^)]*\)|\b(?:sb|sth|one's|oneself|etc)\b|^to |^(?:lit|fig)\. ")
 _NO_SENSE = re.compile(r"variant of|^surname |^CL:|^see |^used in |classifier|particle| pr\. |^abbr\. ")

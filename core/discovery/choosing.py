@@ -14,7 +14,7 @@ from core.discovery.scoring import Scores
 KINSHIP = 0.2
 # This many tools are picked one by one. Each loses for its likeness, beyond `ALIKE`, to each that is picked already,
 # and gains for a word of the task that none of those has.
-PICKS, ALIKE, REPETITION, NOVELTY = 9, 0.8, 0.4, 0.07
+PICKS, ALIKE, REPETITION, NOVELTY = 9, 0.85, 0.4, 0.07
 # The best tools bring their prerequisites, which rise this far towards them: for an id, and for a name.
 LEADERS, FOR_AN_ID, FOR_A_NAME = 6, 0.95, 0.5
 # The share of that rise which is left when the task holds a number, as that may well be the id.

@@ -64,7 +64,8 @@ class ToolIndex:
         self._words = [self._lexicon.tool_vector(entry.counts) for entry in entries]
         documents = [entry.document for entry in entries]
         acronyms = acronyms_in([document.description for document in documents])
-        self.usage = Usage(acronyms, nouns_for({term for document in documents for term in document.route}))
+        path_terms = {term for document in documents for term in document.route}
+        self.usage = Usage(acronyms, nouns_for(path_terms), has_routes=bool(path_terms))
         self._routes = Routes(documents)
         self._has_families = len({document.family for document in documents}) > 1
         self._typicality = _typicality(entries)
@@ -147,7 +148,8 @@ class ToolIndex:
     def _candidates(
         self, vectors: Vectors | None, words: Sequence[Weighed], scope: Scope, depth: int, lessons: "Lessons | None"
     ) -> list[int]:
-        limits = [2 * depth] + [CLAUSE_DEPTH] * (len(words) - 1)
+        # Verbs and paths move an operation further than anything moves another tool.
+        limits = [(3 if self.usage.has_routes else 2) * depth] + [CLAUSE_DEPTH] * (len(words) - 1)
         probes = [Probe(part.vector, limit) for part, limit in zip(words, limits, strict=True) if len(part.ids)]
         if vectors is not None:
             probes += map(Probe, vectors, limits)

@@ -22,6 +22,8 @@ _VERBS: dict[Intent, str] = {
 }
 _INTENTS = {" ".join(verb.split()): intent for intent, verbs in _VERBS.items() for verb in verbs.split(",")}
 _STEMS = frozenset(map(stem, _INTENTS))
+_IDIOMS = (verb for verb, intent in _INTENTS.items() if " " in verb and intent != "read")
+_IDIOM = re.compile(rf"\b(?:{'|'.join(_IDIOMS)})\b", re.IGNORECASE | re.ASCII)
 _PREAMBLE = re.compile(
     r"(?:\W*+(?:please|hi|hey|also|then|and|now|just|first|next|finally|help me|let's|(?:can|could|would|will) you"
     r"|(?:how (?:do|can)|can|could) (?:i|we)|(?:i|we)(?: would|'d)? (?:want|need|like|have) to"
@@ -34,6 +36,11 @@ _METHODS: dict[str, Intent] = {"GET": "read", "HEAD": "read", "PATCH": "update",
 
 def is_verb(word: str) -> bool:
     return stem(word) in _STEMS
+
+
+def with_plain_verbs(text: str) -> str:
+    """To "file a bug" has nothing to do with files."""
+    return _IDIOM.sub(lambda idiom: _INTENTS[idiom[0].lower()], text)
 
 
 def intent_of_task(task: str, in_english: str) -> Intent:

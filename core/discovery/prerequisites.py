@@ -141,7 +141,9 @@ class _Family:
         def usable(finder: str) -> bool:
             """It needs no id but those that the tool needs anyway."""
             needs = (it for it in _required(self._tools[finder]) if it not in known)
-            path = self._operations[finder].path
+            other = self._operations[finder]
+            # A search within something that has a name, such as an organisation, is still the way to find one.
+            path = "" if _SEARCH_VERBS.intersection(other.words) else other.path
             return not any(f"{{{it}}}" in path or _is_id(it) for it in needs)
 
         def merit(finder: str) -> tuple[bool, bool, int, int]:

@@ -8,7 +8,7 @@ from typing import Self
 
 from core.discovery.chinese import doubt_of, in_english, translated_share
 from core.discovery.embedding import Embedder, Vectors
-from core.discovery.intents import Intent, intent_of_task
+from core.discovery.intents import Intent, intent_of_task, with_plain_verbs
 from core.discovery.text import cjk_share, clauses, name_values, tidy, without_numbers, without_slugs
 from core.discovery.wording import Concept, Usage, concepts_of, spelt_out, with_nouns
 
@@ -34,6 +34,8 @@ class Query:
         """Blocks."""
         named = name_values(task := tidy(task))
         whole = spelt_out(without_slugs(named), usage.acronyms)
+        if usage.has_routes:
+            whole = with_plain_verbs(whole)
         found = clauses(whole)
         # Where the result is to go is a need of its own, though it is seldom a clause.
         if named != task and _TO_A_FILE.search(whole):

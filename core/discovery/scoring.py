@@ -87,7 +87,8 @@ def _mismatch(wanted: Intent, done: Intent) -> float:
         return 0
     if "read" in (wanted, done):
         return WRONG_WAY
-    return WRONG_WRITE / 2 if done == "act" else WRONG_WRITE
+    # To set something may be to create it, and to add to a thing may be to change it.
+    return WRONG_WRITE if "delete" in (wanted, done) and done != "act" else WRONG_WRITE / 2
 
 
 def across_clauses(scores: Scores) -> Scores:

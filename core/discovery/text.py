@@ -25,7 +25,7 @@ _PHRASE_END = re.compile(_JOINTS + "|, |，")
 _URL = re.compile(r"https?://(?:www\.)?([\w-]++(?:\.[\w-]++)*+)[!#-&(-;=?-~]*(?<![.,;)])", re.ASCII)
 _EMAIL = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+", re.ASCII)
 _PATH = re.compile(r"(?<![\w/\\.-])(?:~|\.\.?|[A-Za-z]:)?(?:[/\\][\w.-]*\w){2,}", re.ASCII)
-_EXTENSIONS = "md|txt|json|ya?ml|toml|csv|pdf|docx?|xlsx?|pptx?|py|html|xml|png|jpe?g|zip"
+_EXTENSIONS = "md|txt|json|ya?ml|toml|csv|pdf|docx?|xlsx?|pptx?|py|html|xml|png|jpe?g|zip|env|ini|cfg|sql"
 _FILE = re.compile(rf"(?<![\w.-])[\w-]++\.({_EXTENSIONS})\b", re.ASCII)
 _SLUG = re.compile(r"(?<![\w./-])[a-z][\w-]*+/[\w-]++(?:\.\w++)*+", re.ASCII)
 _NUMBER = re.compile(r"(?<![\w.-])(?:[#v]?\d++(?:[.,:]\d++)*+|(?=[a-f]{0,8}\d)[\da-f]{4,}+)(?![\w%-])", re.ASCII)

@@ -109,3 +109,5 @@ class Usage(NamedTuple):
 
     acronyms: Mapping[str, str] = {}
     nouns: Mapping[str, str] = {}
+    # Some of its tools are HTTP operations, whose few verbs are always the same.
+    has_routes: bool = False
