@@ -16,6 +16,7 @@ from core.base.vault import Vault
 from core.calls.admission import Admission
 from core.calls.planning import draft_row
 from core.calls.repairing import repair_call
+from core.catalog.chain_links import tools_reached
 from core.catalog.scripts import INLINE_SCRIPT
 from core.chains.scope import Scope, Views
 from core.messages.call import Call
@@ -76,9 +77,10 @@ class ScriptCalls:
             )
             error = ErrorInfo(code="repeated_write", message=message, next=Next.ASK_HUMAN, line=ask.line)
             return StepStart(stop=await self.children.halt(plan.id, error))
-        tool = self.admission.live.current.tools.get(call.tool)
+        catalog = self.admission.live.current
+        reached = filter(None, map(catalog.tools.get, tools_reached(catalog.chains, [call.tool])))
         # Nothing is awaited from here to its admission, which must find the same catalog.
-        if plan.chain.dry_run and tool and not tool.read_only:
+        if plan.chain.dry_run and not all(tool.read_only for tool in reached):
             return await self._rehearse(plan, ask, call)
         return call
 

@@ -129,7 +129,7 @@ class ScriptTurns:
                 await self.children.ended(row)
             found = await self.store.read(look)
         told = (
-            Told(slot=slot, unsent=row is None, result=result if row and (row.error_code or row.resolved_by) else None)
+            Told(slot=slot, unsent=row is None, result=result if row and _may_change(row) else None)
             for slot, (row, result) in zip(ended, found, strict=True)
         )
         return tuple(told), [Heard(slot, result) for slot, (_, result) in zip(ended, found, strict=True)]
@@ -171,6 +171,11 @@ class ScriptTurns:
 def _seen(connection: Connection, row: calls.CallRow) -> Result:
     """All that its caller could read, in pages if need be. No model reads this, so nothing is cut for size."""
     return uncut(row.answer(), overflow_for(connection, row))
+
+
+def _may_change(row: calls.CallRow) -> bool:
+    """A chain or script may succeed with a write in doubt below it."""
+    return bool(row.error_code or row.resolved_by or (row.result and row.result.needs_human_confirmation))
 
 
 def _past_turn(book: Journal, number: int, connection: Connection) -> tuple[Turn | None, list[Heard]]:

@@ -7,6 +7,7 @@ from core.auth.binding import USER_HEADER
 from core.auth.identity import Caller
 from core.base.errors import Forbidden
 from core.catalog.catalog import Catalog
+from core.catalog.chain_links import tools_reached
 from core.catalog.tools import Tool
 from core.messages.outcome import AttemptNote
 from core.messages.policy import Mask
@@ -48,7 +49,7 @@ def reader_masks(catalog: Catalog, reader: Caller, row: CallRow) -> tuple[Mask, 
     # A chain's input and output come from its steps, so their masks hold for it too.
     outline = row.outline or {}
     named = (outline.get("script") or {}).get("tools", ())
-    names = dict.fromkeys([row.tool, *named, *(step["tool"] for step in outline.get("steps", ()))])
+    names = tools_reached(catalog.chains, [row.tool, *named, *(step["tool"] for step in outline.get("steps", ()))])
     tools = (catalog.tools.get(name) or catalog.hidden.get(name) or Tool(name=name, acts=()) for name in names)
     return tuple(mask for tool in tools for mask in masks_for(catalog, reader, tool, row.arguments))
 
@@ -72,7 +73,10 @@ def result_for(catalog: Catalog, reader: Caller, row: CallRow) -> Result:
         return result
     masker = Masker(masks)
     masker.learn(row.arguments)
-    shown = {"data": result.data, "warnings": result.warnings, **(result.model_extra or {})}
+    shown: dict[str, Any] = {"data": result.data, "warnings": result.warnings, **(result.model_extra or {})}
+    if row.is_script and "writes" in shown:
+        # A mask's path begins at a call's arguments.
+        shown["writes"] = [it | {"arguments": masker.apply(it.get("arguments"))} for it in shown["writes"]]
     shown = {name: masker.apply(value) for name, value in shown.items() if name != "attachments"}
     page = masker.apply(result.next_page)
     # With stars in it, it would ask for another page.

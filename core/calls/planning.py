@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,7 +16,7 @@ from core.calls.plans import chain_of, shaping_of
 from core.calls.presets import check_arguments, check_presets, for_fallback, preset_values, with_presets
 from core.calls.route_matching import narrow
 from core.catalog.catalog import Catalog
-from core.catalog.chain_links import tools_of
+from core.catalog.chain_links import tools_of, tools_reached
 from core.catalog.chains import INLINE, Chain
 from core.catalog.kinds import operation_of
 from core.catalog.repair import Allowance, may_need_repair, repair
@@ -30,6 +30,7 @@ from core.chains.outline import Outline
 from core.files.handles import with_handles
 from core.messages.call import Call
 from core.messages.plan import Plan
+from core.messages.policy import Mask
 from core.messages.tool import PlannedTool
 from core.policy.access import Applied, authorize, policies_for, subject_for, visible_tools
 from core.policy.masking import mask, strike
@@ -162,15 +163,20 @@ async def check_script(catalog: Catalog, plan: Plan, row: CallRow) -> None:
     """An agent's code is recorded, under the masks of the tools that it names, but not its input."""
     if plan.call.tool != INLINE_SCRIPT or plan.chain is None or (code := plan.chain.code) is None:
         return
-    call, tools = plan.call, [catalog.tools[name] for name in plan.chain.tools]
+    call, tools = plan.call, plan.chain.tools
 
     def check() -> None:
-        masks = [it for tool in tools for it in policies_for(catalog, call.subject, tool, {}).masks]
+        masks = _masks_below(catalog, call.subject, tools, {})
         shown = scripts.masked_code(code, (*plan.shaping.masks, *masks), call.arguments["input"])
         row.arguments = {"code": shown, "dry_run": call.arguments["dry_run"]}
         check_code(code)
 
     await asyncio.to_thread(check)
+
+
+def _masks_below(catalog: Catalog, subject: Subject, names: Iterable[str], arguments: dict[str, Any]) -> list[Mask]:
+    tools = filter(None, map(catalog.tools.get, tools_reached(catalog.chains, sorted(names))))
+    return [it for tool in tools for it in policies_for(catalog, subject, tool, arguments).masks]
 
 
 @contextmanager
@@ -196,8 +202,8 @@ def _check_call(
         applied = replace(applied, masks=(*applied.masks, *policies_for(catalog, subject, behind, {}).masks))
     masks = [*applied.masks, *call.masks]
     # A chain's input is on its way to its steps, so their masks hold for its record too.
-    for name in tools_of(catalog.chains.get(tool.name)) & catalog.tools.keys():
-        masks += policies_for(catalog, subject, catalog.tools[name], call.arguments).masks
+    if chain := catalog.chains.get(tool.name):
+        masks += _masks_below(catalog, subject, tools_of(chain), call.arguments)
     row.arguments = mask(strike(call.shown_arguments or call.arguments, call.hidden), masks)
     # A caller who may use the tool hears of a missing argument before any rule over it; others learn nothing.
     if tool.name not in visible_tools(catalog, subject):

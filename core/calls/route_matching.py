@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from core.base.errors import Unavailable
 from core.calls.requests import RequestContext
 from core.catalog.catalog import Catalog
-from core.catalog.chain_links import tools_of
+from core.catalog.chain_links import tools_reached
 from core.catalog.targets import Condition, Leg, Route
 from core.messages.call import Hints
 
@@ -41,11 +41,7 @@ def destinations(catalog: Catalog, tools: Iterable[str], hints: Hints) -> list[t
     """Where these hints send each tool, or each tool of a chain, if that is elsewhere than without them."""
     if not (hints.tags or hints.channel or hints.headers):
         return []
-    reached, waiting = set(), list(tools)
-    while waiting:
-        if (name := waiting.pop()) not in reached:
-            reached.add(name)
-            waiting += tools_of(catalog.chains.get(name))
+    reached = tools_reached(catalog.chains, tools)
     routes = ((name, catalog.routes[name]) for name in sorted(reached) if name in catalog.routes)
     return [(name, to) for name, route in routes if (to := _places(route, hints)) != _places(route, Hints())]
 

@@ -1,5 +1,6 @@
 """Joins chains and schedules to the tools that they call."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, TypeVar
@@ -119,3 +120,11 @@ def tools_of(chain: Chain | None) -> set[str]:
     if isinstance(chain, Script):
         return set(chain.tools)
     return {part.tool for step in chain.steps for part in step.calls} if chain else set()
+
+
+def tools_reached(chains: Mapping[str, Chain], names: Iterable[str]) -> list[str]:
+    """These, and all that the chains among them call, however deep."""
+    found = list(dict.fromkeys(names))
+    for name in found:
+        found += sorted(tools_of(chains[name]).difference(found)) if name in chains else ()
+    return found

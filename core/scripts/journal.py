@@ -110,6 +110,11 @@ def _name(key: Slot | int) -> str:
 
 
 def write_digest(tool: str, arguments: dict[str, Any]) -> str:
-    # 5.0 is 5 to most targets.
-    same = json.loads(to_json(arguments), parse_float=lambda text: int(it) if (it := float(text)).is_integer() else it)
+    """To most targets 5.0 and "5" are 5, and a null is nothing."""
+    same = json.loads(
+        to_json(arguments),
+        parse_int=str,
+        parse_float=lambda text: str(int(it)) if (it := float(text)).is_integer() else text,
+        object_hook=lambda fields: {name: it for name, it in fields.items() if it is not None},
+    )
     return hashlib.sha256(json.dumps([tool, same], sort_keys=True).encode()).hexdigest()[:32]
