@@ -11,7 +11,7 @@ from temporalio.exceptions import ActivityError, ChildWorkflowError, WorkflowAlr
 from agent_reach import Next, Status
 from core.messages.activities import Admitted, AttemptReport, AttemptRequest, EndRequest, Standing
 from core.messages.outcome import Outcome, out_of_budget
-from core.messages.plan import FALLBACK_SHARE, PlanSummary
+from core.messages.plan import PlanSummary
 from workflows.approval import Wakeable
 from workflows.common import ONCE, TASK_TIMEOUT, bookkeeping
 
@@ -38,9 +38,8 @@ class CallWorkflow(Wakeable):
         gate = await self.pass_gate(plan)
         if gate.status != Status.RUNNING:
             return gate.status
-        kept_s = plan.budget_ms / 1000 * FALLBACK_SHARE if plan.has_fallback and not plan.is_fallback else 0
         self._deadline = gate.until
-        report = await self._attempts(plan, kept_s)
+        report = await self._attempts(plan)
         if report.working:
             report = await self._follow_task(plan)
         if report.recorded:
@@ -52,17 +51,17 @@ class CallWorkflow(Wakeable):
             end = end.model_copy(update={"fallback_id": fallback.invocation_id})
         return await bookkeeping("conclude", end, Status)
 
-    async def _attempts(self, plan: PlanSummary, kept_s: float) -> AttemptReport:
+    async def _attempts(self, plan: PlanSummary) -> AttemptReport:
         last, numbers = AttemptReport(), itertools.count(1)
         for pause_s in (*PAUSES_S, None):
-            report = await self._through_questions(plan, numbers, kept_s)
+            report = await self._through_questions(plan, numbers)
             if not (report.outcome or report.recorded or report.working):
                 return last
             if not report.may_retry or pause_s is None:
                 return report
             last, error = report, report.outcome.error if report.outcome else None
             asked_s = (error.retry_after_ms or 0) / 1000 if error else 0
-            left_s = self._deadline - kept_s - workflow.time()
+            left_s = self._deadline - plan.kept_s - workflow.time()
             if asked_s and asked_s >= left_s:
                 return report
             pause_s = max(asked_s, pause_s * workflow.random().uniform(1 - JITTER, 1 + JITTER))
@@ -74,10 +73,12 @@ class CallWorkflow(Wakeable):
             await workflow.sleep(pause_s)
         return last
 
-    async def _through_questions(self, plan: PlanSummary, numbers: Iterator[int], kept_s: float) -> AttemptReport:
+    async def _through_questions(self, plan: PlanSummary, numbers: Iterator[int]) -> AttemptReport:
         """One try. Going on with an answer is a further attempt, but no retry."""
         while True:
-            report = await _attempt(AttemptRequest(plan=plan, number=next(numbers), deadline=self._deadline - kept_s))
+            request = AttemptRequest(plan=plan, number=next(numbers), deadline=self._deadline - plan.kept_s)
+            begun = plan.on_demand and request.number == 1
+            report = AttemptReport(waits=True) if begun else await _attempt(request)
             if report.waits:
                 report = await self._wait(plan)
             if not report.answered:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import structlog
 from temporalio import activity
 
 from activities.adapters.base import Dispatch, Reply
@@ -16,6 +17,7 @@ from activities.calls.sending import Sending, keep_trying, working
 from activities.calls.talk import Interrupted, Talk
 from activities.calls.waits import Hold, Waits
 from activities.results.outcomes import OutcomeBuilder, error_of, for_history, outcome_of
+from activities.results.shaping import is_large
 from activities.targets.blame import Stalls, is_our_fault
 from activities.targets.selection import Choice, NoTarget, RetriesSpent, Targets
 from agent_reach import AdapterFault, ErrorInfo, NeverSent, Next, Status
@@ -26,9 +28,12 @@ from core.calls import lifecycle
 from core.calls.states import CallStates
 from core.connections.login import Login
 from core.messages.activities import AttemptReport, AttemptRequest
+from core.messages.exchange import FIRST_ATTEMPT, HOLD_S
 from core.messages.outcome import AttemptNote, Outcome, out_of_budget
-from core.messages.plan import Plan
+from core.messages.plan import Plan, PlanSummary
 from core.store.database import Store, StoreDown
+
+log = structlog.get_logger()
 
 # Of the time that a workflow gives a write's attempt beyond its timeout, this much may go to a user's provider.
 _SPARE_S = 2
@@ -59,6 +64,23 @@ class Attempts:
             hold = self._under_way[key] = Hold()
             self.background.spawn(self._run(request, hold)).add_done_callback(lambda _: self._under_way.pop(key))
         return await asyncio.shield(self._under_way[key].told)
+
+    async def at_once(self, plan: Plan) -> bool:
+        """Make the first attempt of a call that was accepted on demand. False if it now needs its workflow."""
+        summary = PlanSummary.of(plan)
+        request = AttemptRequest(plan=summary, number=1, deadline=plan.deadline - summary.kept_s)
+        hold = self._under_way[plan.id, 1] = Hold(holder=FIRST_ATTEMPT, until=plan.accepted_at + HOLD_S, detached=True)
+        try:
+            report = await self._report(request, hold)
+            if not report.recorded:
+                await keep_trying(plan.id, lambda: self.waits.leave_report(plan.id, hold, report))
+            return report.recorded is not None
+        except Exception:
+            # Its hold lapses, as if the process had died.
+            log.exception("a first attempt failed", invocation_id=plan.id)
+            return False
+        finally:
+            del self._under_way[plan.id, 1]
 
     async def drain(self, seconds: float) -> None:
         """Temporal's worker waits for attempts in their activities. This waits for those that work on outside."""
@@ -208,14 +230,16 @@ class Attempts:
             return AttemptReport(working=True)
         if isinstance(heard, Reply) and heard.asks is not None:
             try:
-                putting = await self.waits.putting(plan, heard.asks, talk.secrets, _asked(note))
+                putting = await self.waits.putting(plan, heard.asks, talk.secrets, _timed(note, "asked"))
                 await keep_trying(plan.id, lambda: self.states.change(plan.id, putting, plan))
                 return _WAITS
             except AdapterFault as fault:
                 heard = fault
-        outcome = await self.outcomes.of(plan, dispatch, heard, note, self.targets.tool_of(plan))
-        if isinstance(heard, Reply):
-            return await self._record(plan, outcome)
+        slow = isinstance(heard, Reply) and is_large(heard.data)
+        async with talk.keeping_reply(_timed(note, "succeeded")) if slow else contextlib.nullcontext():
+            outcome = await self.outcomes.of(plan, dispatch, heard, note, self.targets.tool_of(plan))
+            if isinstance(heard, Reply):
+                return await self._record(plan, outcome)
         return await self._failed(plan, dispatch, heard, outcome, (*earlier, note), asked=asked)
 
     async def _failed(
@@ -289,8 +313,8 @@ def _amended(failure: Outcome, **fields: object) -> Outcome:
     return failure.model_copy(update={"error": failure.error.model_copy(update=fields)})
 
 
-def _asked(note: AttemptNote) -> AttemptNote:
-    return note.model_copy(update={"outcome": "asked", "duration_ms": round((time.time() - note.started_at) * 1000, 1)})
+def _timed(note: AttemptNote, outcome: str) -> AttemptNote:
+    return note.model_copy(update={"outcome": outcome, "duration_ms": round((time.time() - note.started_at) * 1000, 1)})
 
 
 def _seconds_left(plan: Plan, request: AttemptRequest) -> float:

@@ -44,7 +44,7 @@ class Scheduled:
             if caller is None:
                 raise Unauthenticated(f"The tenant {schedule.tenant} has no active key named {schedule.caller}.")
             # The workflow's id holds the time of this run, so a repeated activity joins the same call.
-            entry = await self.admission.admit(caller, request, Origin(activity.info().workflow_id))
+            entry = await self.admission.admit(caller, request, Origin(activity.info().workflow_id, from_workflow=True))
         except ReachError as refusal:
             if isinstance(refusal, Busy | Unavailable) and refusal.retry_after_ms:
                 raise

@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection
 
-from activities.calls.waits import HOLD_S, Hold, Waits
+from activities.calls.waits import Hold, Waits
 from activities.results.questions import shape_remark
 from agent_reach import Status
 from core.calls import lifecycle
 from core.calls.remarks import MAX_REMARKS
+from core.messages.exchange import HOLD_S
+from core.messages.outcome import AttemptNote
 from core.messages.plan import Plan
 from core.messages.questions import Ability, Asks, Question, Remark
 from core.store.calls import CallRow
@@ -24,7 +26,7 @@ from core.store.database import StoreDown
 _LOOK_S = 2.0
 # The shortest times between two batches of remarks, and between two writes of progress.
 _BATCH_S, _STORE_S = 0.05, 0.5
-# For masking and storing a reply, during which the hold is not renewed.
+# For masking and storing a reply.
 _FINISH_S = 30
 _KEY = "question"
 
@@ -114,11 +116,32 @@ class Talk:
     async def close(self, *, goes_on: bool) -> None:
         """Before the result or a question is stored, so that a listener has heard all by then."""
         await self._pass_on()
-        if not (self.hold.holder or (goes_on and self._progress)):
-            return
-        hold_s = _FINISH_S + (self.plan.shaping.summarizer.timeout_ms / 1000 if self.plan.shaping.summarizer else 0)
-        with contextlib.suppress(StoreDown):
-            await self._store(hold_s, lifecycle.withdraw if self._questions else None)
+        summary_s = self.plan.shaping.summarizer.timeout_ms / 1000 if self.plan.shaping.summarizer else 0
+        may_lapse = self.hold.holder and self.hold.until < time.time() + HOLD_S / 2 + summary_s
+        if may_lapse or (self.hold.holder and self._questions) or (goes_on and self._progress):
+            with contextlib.suppress(StoreDown):
+                await self._store(_FINISH_S + summary_s, lifecycle.withdraw if self._questions else None)
+
+    @contextlib.asynccontextmanager
+    async def keeping_reply(self, note: AttemptNote) -> AsyncIterator[None]:
+        """For a reply that is slow to shape. The row learns first that the target has answered, and is then held."""
+
+        async def renew() -> None:
+            with contextlib.suppress(StoreDown):
+                await self._store(_FINISH_S, lambda connection, row: lifecycle.note_reply(connection, row, note))
+
+        async def keep_renewing() -> None:
+            while True:
+                await asyncio.sleep(_FINISH_S / 3)
+                await renew()
+
+        self.hold.take()
+        await renew()
+        renewing = asyncio.create_task(keep_renewing())
+        try:
+            yield
+        finally:
+            renewing.cancel()
 
     async def _pass_on(self) -> None:
         if not self._remarks:
@@ -180,6 +203,7 @@ class Talk:
         row = await self.waits.states.change(self.plan.id, store, self.plan)
         self._progress, self._stored_at = None, time.time()
         if self.hold.holder:
+            self.hold.until = fields["held_until"]
             self.hold.detach()
         return row
 

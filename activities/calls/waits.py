@@ -1,7 +1,7 @@
-"""Calls that wait outside an activity: for an answer, or for an attempt that has outlived its timeout.
+"""Calls that wait outside an activity: for an answer, or for an attempt that runs outside one.
 
 An activity's timeout is how soon Temporal notices a killed worker, so it stays short. An attempt that needs longer
-leaves its activity, and shows that it lives by renewing a hold on the call's row.
+leaves its activity, and shows that it lives by renewing a hold on the call's row. So does a first attempt on demand.
 """
 
 import asyncio
@@ -28,7 +28,6 @@ from core.messages.plan import Plan
 from core.messages.questions import Answers, Asks, Round
 from core.store.calls import CallRow
 
-HOLD_S = 10
 MAX_ROUNDS = 20
 _LOST = Outcome.failure("worker_lost", "The worker stopped while the target had the call.", Next.RETRY)
 
@@ -40,6 +39,7 @@ class Hold:
     # What its activity waits for.
     told: asyncio.Future[AttemptReport] = field(default_factory=lambda: asyncio.get_running_loop().create_future())
     holder: str | None = None
+    until: float = 0
     detached: bool = False
     asking: bool = False
 
@@ -102,6 +102,10 @@ class Waits:
 
     async def hand_over(self, call_id: str, hold: Hold, report: AttemptReport) -> None:
         """Give the workflow the report of an attempt that has left its activity."""
+        await self.leave_report(call_id, hold, report)
+        await self.wake_workflow(call_id)
+
+    async def leave_report(self, call_id: str, hold: Hold, report: AttemptReport) -> None:
         if report.outcome and report.outcome.status == Status.SUCCEEDED and (plan := await self.states.plan(call_id)):
             # The store was down when the reply came.
             await self.states.finish(plan, report.outcome, heard_from_target=True)
@@ -115,7 +119,6 @@ class Waits:
 
         with contextlib.suppress(LookupError):
             await self.states.change(call_id, leave)
-        await self.wake_workflow(call_id)
 
     @activity.defn(name="check_attempt")
     async def check_attempt(self, call_id: str) -> Standing:

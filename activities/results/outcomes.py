@@ -109,7 +109,9 @@ class OutcomeBuilder:
         return await self._shape(plan, Reply(output, files=files), set(plan.call.hidden))
 
     async def _shape(self, plan: Plan, reply: Reply, secrets: set[str]) -> Outcome:
-        shaped = await self._shaper.shape(reply.data, plan.shaping, arguments=plan.call.arguments, secrets=secrets)
+        shaped = await self._shaper.shape(
+            reply.data, plan.shaping, arguments=plan.call.arguments, secrets=secrets, whose=plan.whose
+        )
         extra = {"untrimmed": shaped.untrimmed, "attachments": list(reply.attachments), "partial": reply.truncated}
         if reply.files:
             masker = Masker(plan.shaping.masks)

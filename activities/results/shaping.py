@@ -4,6 +4,7 @@ This runs before an activity returns, because whatever an activity returns is st
 """
 
 import asyncio
+import contextlib
 import hashlib
 import hmac
 from collections.abc import Collection, Iterator, Mapping
@@ -15,6 +16,7 @@ from pydantic_core import to_json
 
 from activities.results.compression import Compressor, Embed
 from agent_reach import ErrorInfo
+from core.base.turns import Turns
 from core.messages.policy import Shaping as Shaping
 from core.messages.policy import Trim
 from core.policy.masking import Masker, strike
@@ -24,6 +26,8 @@ from core.policy.trimming import holds_a_field, trim
 
 # Up to this size, shaping costs less than a trip to a thread.
 INLINE_BYTES = 16_384
+# From this size, replies are shaped one at a time: each further busy thread slows the event loop, and gains nothing.
+LARGE_BYTES = 131_072
 MAX_MESSAGE_BYTES = 2000
 MAX_DETAIL_BYTES = 4096
 # Only this much of an error's body is masked. What is shown of it ends far short of where this cut falls.
@@ -46,23 +50,35 @@ class Shaped:
     untrimmed: Any = None
 
 
+def is_large(data: Any) -> bool:
+    return size_up_to(data, LARGE_BYTES) > LARGE_BYTES
+
+
 class Shaper:
     def __init__(self, secret: bytes, embed: Embed) -> None:
         self._secret = hmac.digest(secret, b"trimmed fields", hashlib.sha256)
         self._compressor = Compressor(embed)
+        self._turns = Turns(1)
 
     async def aclose(self) -> None:
         await self._compressor.aclose()
 
     async def shape(
-        self, data: Any, shaping: Shaping, *, arguments: Mapping[str, Any], secrets: Collection[str]
+        self,
+        data: Any,
+        shaping: Shaping,
+        *,
+        arguments: Mapping[str, Any],
+        secrets: Collection[str],
+        whose: tuple[str, ...] = (),
     ) -> Shaped:
         read = [data, arguments] if shaping.masks else data
         if shaping.compress is None and size_up_to(read, INLINE_BYTES) <= INLINE_BYTES:
             shaped = self._clean(data, shaping, Masker(shaping.masks), arguments, secrets)
             return _bound(shaped, shaped.data, shaping)
         masker = Masker(shaping.masks)
-        shaped = await asyncio.to_thread(self._clean, data, shaping, masker, arguments, secrets)
+        async with self._turns.take(*whose) if is_large(read) else contextlib.nullcontext():
+            shaped = await asyncio.to_thread(self._clean, data, shaping, masker, arguments, secrets)
         whole = shaped.data
         if budget := shaping.compress:
             query = await asyncio.to_thread(lambda: _query(masker.apply(dict(arguments)), budget.query_from))

@@ -39,7 +39,7 @@ class Sweep:
             self.progress.wake(call_id)
         chores = [self._close(row) for row in overdue]
         if self.progress.temporal_up:
-            orphans = [call_id for call_id in unstarted if not self.progress.holds(call_id)]
+            orphans = [call_id for call_id in unstarted if not self.launcher.has_in_hand(call_id)]
             chores += [*map(self._adopt, orphans[:100]), *map(self.launcher.wake, unwoken)]
         # One row that cannot be helped must not keep the others waiting for ever.
         for failure in await asyncio.gather(*chores, return_exceptions=True):

@@ -138,6 +138,7 @@ class Gateway:
             pins=self.pins,
             files=self.files,
             as_user=as_user,
+            settings=settings,
         )
         self.launcher = Launcher(infrastructure.temporal, infrastructure.task_queue, store, self.progress)
 
@@ -171,6 +172,7 @@ class Gateway:
             logins,
             waits,
         )
+        self.launcher.attempt_at_once = self._attempts.at_once
         self._activities = activities_of(
             self._attempts,
             waits,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any
 
@@ -12,9 +13,10 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from app.runtime.pacing import Pacing
+from core.base.turns import Turns
 from core.calls import lifecycle
 from core.calls.progress import Progress
-from core.messages.plan import Plan, PlanSummary
+from core.messages.plan import Plan, PlanSummary, starting_place
 from core.store.database import Store
 from workflows.approval import WAKE
 from workflows.common import TASK_TIMEOUT
@@ -34,10 +36,14 @@ class Launcher:
         self._store = store
         self._progress = progress
         self._misses = 0
+        # Nobody waits for these starts, so they leave the other turns to calls that run.
+        self._approvals = Turns(1)
+        # Makes a first attempt on demand, and says whether that ended the call.
+        self.attempt_at_once: Callable[[Plan], Awaitable[bool]] | None = None
 
-    async def start_once(self, workflow: str, argument: Any, workflow_id: str) -> bool:
+    async def start_once(self, workflow: str, argument: Any, workflow_id: str, whose: tuple[str, ...] = ()) -> bool:
         """Whether the workflow is known to exist. If not, it may run all the same."""
-        async with self._pacing.turn(workflow_id) as began:
+        async with self._pacing.turn(workflow_id, whose) as began:
             if not self._progress.temporal_up:
                 return False
             starting = asyncio.create_task(self._request_start(workflow, argument, workflow_id, began))
@@ -73,8 +79,25 @@ class Launcher:
                 await asyncio.wait_for(began.wait(), TASK_TIMEOUT.total_seconds())
         return True
 
+    async def begin(self, plan: Plan) -> bool:
+        """For a call that this process has just accepted. Whether it is known to be under way, or has ended."""
+        if plan.on_demand and self.attempt_at_once and await self.attempt_at_once(plan):
+            return True
+        if plan.approval is None:
+            return await self.start(plan)
+        async with self._approvals.take(*plan.whose):
+            try:
+                if started := await self.start(plan):
+                    self._store.defer(lambda connection: lifecycle.note_started(connection, plan.id))
+                return started
+            finally:
+                self._progress.release(plan.place)
+
+    def has_in_hand(self, call_id: str) -> bool:
+        return self._progress.holds(call_id) or self._progress.holds(starting_place(call_id))
+
     async def start(self, plan: Plan) -> bool:
-        started = await self.start_once(plan.workflow, PlanSummary.of(plan), plan.id)
+        started = await self.start_once(plan.workflow, PlanSummary.of(plan), plan.id, plan.whose)
         if not started:
             self._progress.release(plan.id)
         return started

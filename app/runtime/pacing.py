@@ -12,6 +12,8 @@ from typing import Any
 
 from temporalio import client, worker, workflow
 
+from core.base.turns import Turns
+
 STARTS_AT_ONCE = 6
 
 
@@ -19,7 +21,7 @@ class Pacing(client.Interceptor, worker.Interceptor):
     """A worker takes over the interceptors of its client."""
 
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(STARTS_AT_ONCE)
+        self._turns = Turns(STARTS_AT_ONCE)
         self._waiting: dict[str, asyncio.Event] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
 
@@ -29,9 +31,9 @@ class Pacing(client.Interceptor, worker.Interceptor):
         return client.Client(**config)
 
     @contextlib.asynccontextmanager
-    async def turn(self, workflow_id: str) -> AsyncIterator[asyncio.Event]:
+    async def turn(self, workflow_id: str, whose: tuple[str, ...] = ()) -> AsyncIterator[asyncio.Event]:
         """Yields an event that is set when the workflow begins to run in this process."""
-        async with self._turns:
+        async with self._turns.take(*whose):
             self._loop = asyncio.get_running_loop()
             try:
                 yield self._waiting.setdefault(workflow_id, asyncio.Event())

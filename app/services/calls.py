@@ -100,7 +100,7 @@ class Calls:
             wait_ms = _usual_wait_ms(entry.plan or self.states.plan_of(entry.row))
         wait_ms = max(0, wait_ms - entry.waited_ms)
         # In the background, so that a caller who hangs up does not stop the start.
-        starting = self.background.spawn(self.launcher.start(entry.plan)) if entry.plan else None
+        starting = self.background.spawn(self.launcher.begin(entry.plan)) if entry.plan else None
         if result.status == Status.RUNNING and wait_ms:
             waiting = asyncio.ensure_future(self._wait(result, wait_ms, origin, new=starting is not None))
             try:

@@ -50,7 +50,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--overload-s", type=int, default=45, help="0 leaves it out")
     parser.add_argument("--soak-minutes", type=int, default=10, help="0 leaves it out")
-    parser.add_argument("--skip", nargs="*", default=[], choices=["contextforge", "fastmcp", "large"])
+    parser.add_argument("--skip", nargs="*", default=[], choices=["contextforge", "dbos", "fastmcp", "large"])
     parser.add_argument("--python312", default="python3.12", help="ContextForge needs Python 3.12")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()
@@ -68,6 +68,9 @@ def main() -> None:
                 for size in sizes
             ]
             running = [product for product, _ in gateways]
+            running.append(compared.enter_context(products.agent_reach(folder / "demand", port, 40, "on_demand"))[0])
+            if "dbos" not in options.skip:
+                running.append(compared.enter_context(products.dbos(folder / "dbos", port)))
             if "contextforge" not in options.skip:
                 running.append(compared.enter_context(products.contextforge(folder / "forge", port, options.python312)))
             if "fastmcp" not in options.skip:

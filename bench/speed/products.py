@@ -21,6 +21,7 @@ from tests.support.reach import Reach, tool
 from tests.support.waiting import eventually
 
 CONTEXTFORGE = ("mcp-contextforge-gateway==1.1.0",)
+DBOS = ("dbos==3.9.0", "fastapi", "httpx", "uvicorn", "uvloop", "httptools")
 FASTMCP = ("fastmcp==4.2.10", "uvloop", "httptools")
 
 
@@ -103,8 +104,11 @@ def bare_workflow(folder: FilePath, target_port: int) -> Iterator[Product]:
 
 
 @contextlib.contextmanager
-def agent_reach(folder: FilePath, target_port: int, tools: int) -> Iterator[tuple[Product, Reach]]:
-    url, name = f"http://127.0.0.1:{target_port}", f"Agent-Reach, {tools} tools"
+def agent_reach(
+    folder: FilePath, target_port: int, tools: int, workflows: str = "always"
+) -> Iterator[tuple[Product, Reach]]:
+    url = f"http://127.0.0.1:{target_port}"
+    name = f"Agent-Reach{'' if workflows == 'always' else ' on demand'}, {tools} tools"
     sku, ref = ({field: {"type": "string", "required": True, "description": "Which one."}} for field in ("sku", "ref"))
     others = [
         tool(
@@ -127,11 +131,20 @@ def agent_reach(folder: FilePath, target_port: int, tools: int) -> Iterator[tupl
             {"name": "private", "mask_fields": ["phone"], "mask_rule": "139****1234"},
         ],
     }
-    with Reach(folder, config) as reach:
+    with Reach(folder, config, workflows=workflows) as reach:
         paths = _mcp_paths(name, reach.port, "/mcp", reach.agent_key, (MASKED,))
         cached = over_mcp("/mcp", "stock_cached", "sku")
         paths.append(Path(name, "cache hit", reach.port, cached, paths[0].headers, (MASKED,), same_value=True))
         yield Product(name, reach.process.pid, paths), reach
+
+
+@contextlib.contextmanager
+def dbos(folder: FilePath, target_port: int) -> Iterator[Product]:
+    python, port = _environment("dbos", sys.executable, DBOS) / "python", free_port()
+    command = [python, FilePath(__file__).with_name("dbos_service.py"), port, target_port]
+    with _serving(command, port, folder, {"HOME": str(folder)}) as pid:
+        paths = [Path("DBOS", kind, port, lambda value, kind=kind: (f"/{kind}", value)) for kind in ("read", "write")]
+        yield Product("DBOS", pid, paths)
 
 
 @contextlib.contextmanager

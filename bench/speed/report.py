@@ -6,6 +6,7 @@ from html import escape
 from statistics import median, quantiles
 
 OURS, LARGE = "Agent-Reach, 40 tools", "Agent-Reach, 4000 tools"
+ON_DEMAND = "Agent-Reach on demand, 40 tools"
 
 
 @dataclass
@@ -32,13 +33,16 @@ Measured = dict[tuple[str, str], Figures]
 
 # What is compared, with what, by which figure, and the bound on the ratio.
 GOALS = (
-    ((OURS, "read"), ("ContextForge", "read"), "p50", 0.4),
-    ((OURS, "read"), ("FastMCP", "read"), "p50", 3),
-    ((OURS, "read"), ("ContextForge", "read"), "rate", 3),
-    ((OURS, "write"), ("ContextForge", "write"), "p50", 1),
+    ((OURS, "read"), ("ContextForge", "read"), "p50", 0.33),
+    ((OURS, "read"), ("bare workflow", "read"), "p50", 1.5),
+    ((OURS, "write"), ("ContextForge", "write"), "p50", 0.5),
+    ((OURS, "write"), ("bare workflow", "write"), "p50", 1.3),
+    ((OURS, "read"), ("ContextForge", "read"), "rate", 3.5),
+    ((ON_DEMAND, "read"), ("FastMCP", "read"), "p50", 1.6),
+    ((ON_DEMAND, "write"), ("FastMCP", "write"), "p50", 2.4),
+    ((ON_DEMAND, "write"), ("DBOS", "write"), "p50", 1),
+    ((ON_DEMAND, "read"), ("ContextForge", "read"), "rate", 14),
     ((OURS, "cache hit"), ("FastMCP", "read"), "p50", 1),
-    ((OURS, "read"), ("bare workflow", "read"), "p50", 1.4),
-    ((OURS, "write"), ("bare workflow", "write"), "p50", 1.4),
     ((LARGE, "read"), (OURS, "read"), "p50", 1.1),
 )
 
@@ -68,16 +72,16 @@ def chart(measured: Measured) -> str:
         (kind, product, it.p50) for (product, kind), it in measured.items() if product not in (LARGE, "bare target")
     ]
     rows.sort(key=lambda row: (["read", "write", "cache hit"].index(row[0]), row[2]))
-    scale, parts, y = 380 / max(p50 for _, _, p50 in rows), [], 34
+    scale, parts, y = 350 / max(p50 for _, _, p50 in rows), [], 34
     for index, (kind, product, p50) in enumerate(rows):
         if index == 0 or rows[index - 1][0] != kind:
             y += 10
             parts.append(f'<text x="16" y="{y + 14}" font-weight="600">{escape(kind)}</text>')
-        colour = "#6d28d9" if product == OURS else "#94a3b8"
+        colour = "#6d28d9" if product in (OURS, ON_DEMAND) else "#94a3b8"
         parts.append(
-            f'<text x="196" y="{y + 14}" text-anchor="end">{escape(product.partition(",")[0])}</text>'
-            f'<rect x="204" y="{y + 2}" width="{p50 * scale:.0f}" height="16" fill="{colour}"/>'
-            f'<text x="{210 + p50 * scale:.0f}" y="{y + 14}">{p50:.1f}</text>'
+            f'<text x="226" y="{y + 14}" text-anchor="end">{escape(product.partition(",")[0])}</text>'
+            f'<rect x="234" y="{y + 2}" width="{p50 * scale:.0f}" height="16" fill="{colour}"/>'
+            f'<text x="{240 + p50 * scale:.0f}" y="{y + 14}">{p50:.1f}</text>'
         )
         y += 22
     return (

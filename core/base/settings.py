@@ -79,6 +79,13 @@ class Settings(BaseSettings):
     script_memory_mb: int = Field(default=64, ge=8, le=1024, description="The memory of one script, in MiB.")
 
     max_calls: int = Field(default=256, gt=0, description="Calls that one gateway runs at once; more get `busy`.")
+    max_waiting_approvals: int = Field(
+        default=5000, gt=0, description="Calls of one caller that may wait for approval; more get `busy`."
+    )
+    workflows: Literal["always", "on_demand"] = Field(
+        default="always",
+        description="With `on_demand`, a call gets a workflow only if its first attempt leaves it open.",
+    )
     max_body_bytes: int = Field(default=1_048_576, gt=0, le=1_500_000, description="The largest request body.")
     max_file_bytes: int = Field(default=100 * 2**20, gt=0, le=8 * 2**30, description="The largest file.")
     max_tenant_file_bytes: int = Field(default=10 * 2**30, gt=0, description="All the files of one tenant together.")

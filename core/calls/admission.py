@@ -25,6 +25,7 @@ from core.base.errors import (
     Unavailable,
 )
 from core.base.ids import join_trace, new_id
+from core.base.settings import Settings
 from core.base.vault import Vault
 from core.calls import lifecycle
 from core.calls.as_user import AsUser
@@ -53,7 +54,7 @@ from core.messages.questions import PERSON, Ability
 from core.policy.quotas import Quotas
 from core.registry.pins import Pins
 from core.scripts.code import named_tools, plain
-from core.store.approvals import request_approval
+from core.store.approvals import count_waiting, request_approval
 from core.store.calls import CallRow
 from core.store.database import CommitUnknown, Store, StoreDown
 
@@ -79,6 +80,8 @@ class Origin:
     listener: Listener | None = None
     # By call, how far the listener has heard. A further wait with the same origin goes on from there.
     heard: dict[str, bytes] = field(default_factory=dict)
+    # A workflow asks, and runs the call as its child.
+    from_workflow: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,7 @@ class Admission:
     pins: Pins
     files: Files
     as_user: AsUser
+    settings: Settings
 
     async def admit(self, caller: Caller, request: AnyRequest, origin: Origin) -> Entry:
         """Raises the refusal, which is recorded too."""
@@ -227,7 +231,7 @@ class Admission:
             return Entry(earlier, replayed=True)
         # Under overload most requests end here, before they cost a plan and a charge. A cache hit needs no place.
         if call.parent_id is None and not ((tool := catalog.tools.get(call.tool)) and tool.cache):
-            self.progress.require_room()
+            self.progress.require_room((row.tenant, row.caller))
         plan = self.planner.plan(catalog, call, row, budget_ms, inline)
         if repairs:
             plan = plan.model_copy(update={"warnings": (*repairs, *plan.warnings)})
@@ -243,7 +247,7 @@ class Admission:
                 await self.states.release_slots(plan)
                 entry = await self._answer(lifecycle.answered(row, found))
             else:
-                entry = await self._accept(found, row, file_ids)
+                entry = await self._accept(found, row, file_ids, launched=bool(origin and not origin.from_workflow))
         except AcceptanceUnknown:
             await self.states.release_slots(plan)
             raise
@@ -281,7 +285,10 @@ class Admission:
             return Entry(row)
         return Entry(await self.duplicates.earlier(row) or row, replayed=True)
 
-    async def _accept(self, plan: Plan, draft: CallRow, file_ids: frozenset[str]) -> Entry:
+    async def _accept(self, plan: Plan, draft: CallRow, file_ids: frozenset[str], *, launched: bool) -> Entry:
+        """`launched`: this process goes on to start the call."""
+        if launched and self.settings.workflows == "on_demand" and not (plan.approval or plan.chain):
+            plan = plan.model_copy(update={"on_demand": True})
         sealed = seal(self.vault, plan)
         if len(sealed) > MAX_PLAN_BYTES:
             raise TooLarge(f"The arguments take more than {MAX_PLAN_BYTES} bytes.")
@@ -289,6 +296,9 @@ class Admission:
         row = lifecycle.opened(draft, plan, sealed)
 
         def accept(connection: Connection) -> bool:
+            most = self.settings.max_waiting_approvals
+            if plan.approval and row.parent_id is None and count_waiting(connection, *plan.whose) >= most:
+                raise Busy(f"{most} of your calls wait for approval, which is the limit.", retry_after_ms=60_000)
             inserted = lifecycle.accept(connection, row)
             if inserted and file_ids:
                 hold(connection, file_ids, row.id)
@@ -297,23 +307,23 @@ class Admission:
             return inserted
 
         if row.parent_id is None:
-            self.progress.reserve(row.id, min(plan.budget_ms / 1000, _LONGEST_PLACE_S))
+            self.progress.reserve(plan.place, min(plan.budget_ms / 1000, _LONGEST_PLACE_S), plan.whose)
             self.reads.lead(plan)
-        running = False
+        keeps_place = False
         try:
             while not await self.store.write(accept):
                 if earlier := await self.duplicates.earlier(row):
                     return Entry(earlier, replayed=True)
-            running = plan.approval is None
+            keeps_place = launched or plan.approval is None
         except CommitUnknown as error:
             message = (
                 "The database went away while it accepted this call. Send the very same request again to find out."
             )
             raise AcceptanceUnknown(message, retry_after_ms=1000) from error
         finally:
-            if not running:
-                self.progress.release(row.id)
-        if running:
+            if not keeps_place:
+                self.progress.release(plan.place)
+        if plan.approval is None:
             self.states.accepted(plan, row)
         return Entry(row, plan)
 

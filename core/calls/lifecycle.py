@@ -14,7 +14,7 @@ from agent_reach import ErrorInfo, Next, Result, Status
 from core.base.errors import Conflict, TooLate
 from core.calls.subscribers import CALL_ENDED
 from core.chains.outline import Outline
-from core.messages.exchange import Exchange, Wait
+from core.messages.exchange import FIRST_ATTEMPT, HOLD_S, Exchange, Wait
 from core.messages.outcome import AttemptNote, Outcome
 from core.messages.plan import Plan
 from core.messages.questions import Round
@@ -25,6 +25,11 @@ from core.store.events import add_event
 # How soon the sweep asks whether a call that only its workflow can move on still has one.
 CHECK_AFTER_S = 10
 _NOT_JOINABLE = dict.fromkeys(("join_digest", "sent_join_digest", "routing"))
+_REPLY_LOST = Outcome(
+    status=Status.SUCCEEDED,
+    truncated=True,
+    warnings=("The target carried out the write, but the gateway stopped before it had stored the reply.",),
+)
 
 
 class State(Enum):
@@ -160,13 +165,15 @@ def _move(connection: Connection, row: CallRow, transition: Transition, **column
 
 def opened(row: CallRow, plan: Plan, sealed_plan: bytes) -> CallRow:
     """A new row that is to run, or first to wait for approval."""
-    columns = {
+    columns: dict[str, Any] = {
         "status": Status.PENDING_APPROVAL if plan.approval else Status.RUNNING,
         "deadline": row.accepted_at + plan.approval.expiry_s if plan.approval else plan.deadline,
         "plan": sealed_plan,
         # A child's workflow is started by its parent's, and never by the sweep.
         "started": row.parent_id is not None,
     }
+    if plan.on_demand:
+        columns["exchange"] = Exchange(holder=FIRST_ATTEMPT, held_until=plan.accepted_at + HOLD_S)
     return row.model_copy(update=columns)
 
 
@@ -237,6 +244,18 @@ def note_attempt(connection: Connection, call_id: str, note: AttemptNote) -> Cal
     if untaken and note.resumes:
         columns["exchange"] = exchange_with(row, answered=True)
     return _move(connection, row, Transition.RELEASE, **columns)
+
+
+def note_reply(connection: Connection, row: CallRow, note: AttemptNote) -> CallRow:
+    """The target has answered, and the holder is shaping its reply. That may take as long as the hold lasts."""
+    if not allows(Transition.RELEASE, row):
+        return row
+    deadline = max(row.deadline or 0, exchange_with(row).held_until)
+    return _move(connection, row, Transition.RELEASE, attempts=row.with_attempt(note), deadline=deadline)
+
+
+def _has_succeeded(row: CallRow) -> bool:
+    return state_of(row) == SENT and any(note.outcome == "succeeded" for note in row.attempts)
 
 
 # Questions
@@ -351,6 +370,8 @@ def _tell_of_late_reply(connection: Connection, row: CallRow, text: str, status:
 
 def end(connection: Connection, row: CallRow, outcome: Outcome, **columns: Any) -> CallRow:
     """The gateway or an approver ends an open call. For a write that holds a claim, the outcome is then unknown."""
+    if _has_succeeded(row):
+        return hear(connection, row, _REPLY_LOST)
     return _close(connection, row, Transition.END, outcome, **columns) if allows(Transition.END, row) else row
 
 
@@ -367,6 +388,8 @@ def expire(connection: Connection, row: CallRow, outcome: Outcome, *, seen: Call
     """End a call that was `seen` past its deadline, unless it has been given another since."""
     if not allows(Transition.EXPIRE, row) or row.deadline != seen.deadline:
         return row
+    if _has_succeeded(row):
+        return hear(connection, row, _REPLY_LOST)
     return _close(connection, row, Transition.EXPIRE, outcome)
 
 

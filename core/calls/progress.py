@@ -9,7 +9,8 @@ from redis import RedisError
 from redis.asyncio import Redis
 
 from agent_reach import Result, Status
-from core.base.errors import Busy, Unavailable
+from core.base.errors import Unavailable
+from core.calls.room import Room, Whose
 
 # Announcements through Redis only shorten the wait: the store is asked this often anyway.
 POLL_S = 0.5
@@ -21,43 +22,37 @@ class Progress:
     def __init__(self, redis: Redis, channel: str, capacity: int) -> None:
         self.redis = redis
         self._channel = channel
-        self._capacity = capacity
-        # Invocation id to when its place lapses, in case its end is never heard of.
-        self._in_flight: dict[str, float] = {}
+        self._room = Room(capacity)
         self._watchers: dict[str, set[asyncio.Future[Result | None]]] = {}
         self.temporal_up = True
         self.draining = False
 
-    def reserve(self, call_id: str, seconds: float) -> None:
+    def reserve(self, call_id: str, seconds: float, whose: Whose = ("", "")) -> None:
         """Take one of the gateway's places, or refuse."""
         if self.draining:
             raise Unavailable("This gateway is shutting down. Try again shortly.", retry_after_ms=1000)
         if not self.temporal_up:
             raise Unavailable("Temporal is not available. Try again shortly.", retry_after_ms=1000)
-        self.require_room()
-        self._in_flight[call_id] = time.monotonic() + seconds
+        self._room.take(call_id, whose, seconds)
 
-    def require_room(self) -> None:
-        if len(self._in_flight) >= self._capacity and self.load() >= self._capacity:
-            raise Busy(f"The gateway is running its limit of {self._capacity} calls.", retry_after_ms=500)
+    def require_room(self, whose: Whose = ("", "")) -> None:
+        self._room.require(whose)
 
     def release(self, call_id: str) -> None:
-        self._in_flight.pop(call_id, None)
+        self._room.free(call_id)
 
     def holds(self, call_id: str) -> bool:
-        return self._in_flight.get(call_id, 0) > time.monotonic()
+        return self._room.holds(call_id)
 
     def held(self) -> list[str]:
-        return list(self._in_flight)
+        return self._room.taken()
 
     def load(self) -> int:
-        now = time.monotonic()
-        self._in_flight = {call_id: lapse for call_id, lapse in self._in_flight.items() if lapse > now}
-        return len(self._in_flight)
+        return len(self._room.taken())
 
     async def announce(self, result: Result) -> None:
         """Tell those who wait that a call has ended, or has stopped to wait for a person."""
-        accepted_here = result.invocation_id in self._in_flight
+        accepted_here = result.invocation_id in self._room
         self.wake(result.invocation_id, result)
         # The attempt of a cancelled call may be under way in any process.
         if not accepted_here or result.status == Status.CANCELLED:

@@ -9,6 +9,11 @@ from core.messages.questions import Answers, Round
 # For clients that take a status which they do not know for an end, and whose model would then call anew.
 NOT_ENDED = "This call has not ended: it waits for the answer to its `input`. Do not make it again."
 
+# How long an attempt outside an activity counts as alive after it last said so.
+HOLD_S = 10
+# The holder of a call that was accepted on demand.
+FIRST_ATTEMPT = "first"
+
 
 class Private(Answers):
     """The sealed part of a round."""
@@ -33,7 +38,7 @@ class Exchange(Message):
     left_s: float = 0
     # One for each round.
     waits: tuple[Wait, ...] = ()
-    # An attempt that has outlived its activity, and until when it counts as alive.
+    # An attempt that has outlived its activity or never had one, and until when it counts as alive.
     holder: str | None = None
     held_until: float = 0
     # What that attempt would have told its workflow.

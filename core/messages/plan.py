@@ -18,6 +18,10 @@ class CacheSlot(Message):
     generation: int
 
 
+def starting_place(call_id: str) -> str:
+    return f"{call_id} starting"
+
+
 class Plan(Message):
     """All that an accepted call decides on, so that a reload never changes it."""
 
@@ -40,10 +44,21 @@ class Plan(Message):
     warnings: tuple[str, ...] = ()
     # The user's tokens that its target may yet echo. Only the row's own copy is sure to have them all.
     sent_tokens: tuple[str, ...] = Field(default=(), repr=False)
+    # The gateway that accepted it makes the first attempt. Its workflow, if it comes to have one, goes on from there.
+    on_demand: bool = False
 
     @property
     def id(self) -> str:
         return self.call.invocation_id
+
+    @property
+    def whose(self) -> tuple[str, str]:
+        return self.call.subject.caller.tenant, self.call.subject.caller.id
+
+    @property
+    def place(self) -> str:
+        """The name of its place at the gateway. One that waits for approval has it only until its workflow starts."""
+        return starting_place(self.id) if self.approval else self.id
 
     @property
     def workflow(self) -> str:
@@ -76,6 +91,7 @@ class PlanSummary(Message):
     summarizer_timeout_ms: int = 0
     has_fallback: bool = False
     is_fallback: bool = False
+    on_demand: bool = False
     # For a chain: the steps that each step waits for, and the steps that have a compensation.
     needs: tuple[tuple[int, ...], ...] = ()
     compensated: tuple[int, ...] = ()
@@ -94,9 +110,15 @@ class PlanSummary(Message):
             summarizer_timeout_ms=summarizer.timeout_ms if summarizer else 0,
             has_fallback=bool(plan.tool.fallback),
             is_fallback=plan.call.is_fallback,
+            on_demand=plan.on_demand,
             needs=plan.needs,
             compensated=tuple(index for index, step in enumerate(steps) if step.compensate),
         )
+
+    @property
+    def kept_s(self) -> float:
+        """The end of its budget, which attempts leave to its fallback."""
+        return self.budget_ms / 1000 * FALLBACK_SHARE if self.has_fallback and not self.is_fallback else 0
 
     @model_validator(mode="before")
     @classmethod

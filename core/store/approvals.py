@@ -54,6 +54,12 @@ def request_approval(
     add_event(connection, event.model_copy(update={"link": f"/console/approvals/{row.id}"}))
 
 
+def count_waiting(connection: Connection, tenant: str, caller: str) -> int:
+    # By status alone: the index by caller has all its calls, ever.
+    of_caller = func.count().filter(calls.c.tenant == tenant, calls.c.caller == caller)
+    return connection.scalar(select(of_caller).where(_PENDING)) or 0
+
+
 def verdicts(connection: Connection, call_id: str) -> list[Verdict]:
     return verdicts_of(connection, [call_id])[call_id]
 

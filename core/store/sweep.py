@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import Connection, select, text
+from sqlalchemy import Connection, func, select, text
 
 from agent_reach import Status
 from agent_reach.results import OPEN_STATUSES
@@ -19,8 +19,14 @@ _BATCH = 500
 
 
 def unstarted(connection: Connection) -> list[str]:
+    """But for those whose first attempt, made on demand, is at work."""
+    now = time.time()
+    lapsed = func.coalesce(calls.c.exchange["held_until"].as_float(), 0) < now
     query = select(calls.c.id).where(
-        calls.c.status.in_(OPEN_STATUSES), ~calls.c.started, calls.c.accepted_at < time.time() - START_GRACE_S
+        calls.c.status.in_(OPEN_STATUSES),
+        ~calls.c.started,
+        calls.c.accepted_at < now - START_GRACE_S,
+        lapsed | (calls.c.status != Status.RUNNING),
     )
     return list(connection.scalars(query.order_by(calls.c.id)))
 

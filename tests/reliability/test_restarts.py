@@ -12,7 +12,8 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
-MAX_CALLS = 30
+# And what one caller gets of them.
+MAX_CALLS, SHARE = 30, 24
 
 
 @pytest.fixture(scope="module")
@@ -21,8 +22,8 @@ def bank():
         yield server
 
 
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory, bank):
+@pytest.fixture(scope="module", params=["always", "on_demand"])
+def gateway(request, tmp_path_factory, bank):
     kinds = {"refund": "none", "charge": "idempotency_key", "balance": "query_safe"}
     tools = [
         routed(name, "bank", idempotency=kind, timeout_ms=15_000, budget_ms=200_000) for name, kind in kinds.items()
@@ -30,7 +31,9 @@ def gateway(tmp_path_factory, bank):
     tools.append(routed("rates", "bank", cache={"ttl_s": 600}))
     hook = {"notifications": [{"name": "ops", "url": f"{bank.url}/hook", "events": "call.outcome_unknown"}]}
     config = [targets({"breaker": NO_BREAKER}, bank=bank), *tools, hook]
-    with Reach(tmp_path_factory.mktemp("restarts"), config, max_calls=MAX_CALLS, drain_s=60) as reach:
+    with Reach(
+        tmp_path_factory.mktemp("restarts"), config, max_calls=MAX_CALLS, drain_s=60, workflows=request.param
+    ) as reach:
         yield reach
 
 
@@ -41,11 +44,11 @@ def _fresh(gateway, bank):
         gateway.start()
 
 
-def test_calls_past_the_gateways_limit_are_busy_and_a_resend_still_joins(gateway, bank, release):
+def test_calls_past_a_callers_share_are_busy_and_a_resend_still_joins(gateway, bank, release):
     gateway.call("rates", idempotency_key="rates")
     eventually(lambda: gateway.call("rates")["data_freshness"] == "cached")
     bank.on("/refund", Answer(until=release))
-    answers = at_once(lambda n: gateway.send("refund", {"full": n}, wait_ms=0), range(MAX_CALLS + 5))
+    answers = at_once(lambda n: gateway.send("refund", {"full": n}, wait_ms=0), range(SHARE + 5))
     refused = [answer for answer in answers if answer.status_code != 202]
     assert [(*refusal(answer), answer.headers["Retry-After"]) for answer in refused] == [(503, "busy", "1")] * 5
     running = {n: answer.json() for n, answer in enumerate(answers) if answer.status_code == 202}
@@ -56,7 +59,7 @@ def test_calls_past_the_gateways_limit_are_busy_and_a_resend_still_joins(gateway
     eventually(lambda: "idempotency_key_reused" in gateway.get("/v1/calls", status="refused", tool="refund").text)
     release.set()
     assert {gateway.ended(call)["status"] for call in running.values()} == {"succeeded"}
-    assert (gateway.call("refund")["status"], len(bank.hits("/refund"))) == ("succeeded", MAX_CALLS + 1)
+    assert (gateway.call("refund")["status"], len(bank.hits("/refund"))) == ("succeeded", SHARE + 1)
 
 
 def test_twenty_writes_in_flight_at_a_kill_and_sent_again_are_twenty_writes(gateway, bank, release):

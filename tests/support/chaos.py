@@ -118,14 +118,18 @@ class Targets:
         self.servers["east"].start()
 
 
+# For each gateway. Of replicas, the last is killed.
+MODES = {"always": ("always",) * 2, "on_demand": ("on_demand",) * 2, "mixed": ("always", "on_demand")}
+
+
 class OneMachine:
     """One gateway with its embedded servers. When it starts again, it also kills those that it left behind."""
 
     once = ()
     repeated = ("gateway", "temporal", "redis", "target")
 
-    def __init__(self, folder, config, stack):
-        self.gateways = [stack.enter_context(Reach(folder, config))]
+    def __init__(self, folder, config, stack, modes):
+        self.gateways = [stack.enter_context(Reach(folder, config, workflows=modes[0]))]
 
     def kill(self, part):
         (gateway,) = self.gateways
@@ -144,9 +148,9 @@ class Replicas:
     once = ("gateway", "worker")
     repeated = ("temporal", "redis", "database", "target")
 
-    def __init__(self, folder, config, stack):
+    def __init__(self, folder, config, stack, modes):
         self._cluster = cluster = stack.enter_context(Cluster(folder))
-        self.gateways = [cluster.member(f"gateway-{n}", config) for n in (1, 2)]
+        self.gateways = [cluster.member(f"gateway-{n}", config, workflows=modes[n]) for n in (0, 1)]
         self._workers = [cluster.member(f"worker-{n}", config, command="worker") for n in (1, 2)]
         for member in (*self.gateways, *self._workers):
             stack.callback(member.start(wait=False).stop)
@@ -162,13 +166,13 @@ class Replicas:
         eventually(self.gateways[0].is_ready, seconds=180)
 
 
-def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60):
+def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60, workflows="always"):
     """Returns a `Verdict`. Every kind of fault comes once before any comes twice. No job begins after `minutes`."""
     began, kind = time.monotonic(), Replicas if replicas else OneMachine
     schedule = _schedule(random.Random(seed), kind, jobs, faults)
     with ExitStack() as stack:
         targets = Targets(seed, stack)
-        site = kind(Path(folder), targets.config(), stack)
+        site = kind(Path(folder), targets.config(), stack, MODES[workflows])
         one_at_a_time, struck = threading.Lock(), Counter()
 
         approvers = {name: site.gateways[0].key(name, roles=["approver"]) for name in APPROVERS}
