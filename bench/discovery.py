@@ -53,6 +53,7 @@ def start(stack, folder, tools, count, gateway=Reach):
     started = time.monotonic()
     stack.callback(reach.stop)
     eventually(reach.start(wait=False).is_ready, seconds=3600)
+    reach.wait_for_index()
     print(f"{folder.name}: first start in {time.monotonic() - started:.0f} s", flush=True)
     return reach
 

@@ -67,6 +67,7 @@ class Path:
     # What every reply must hold beside that value.
     holds: tuple[str, ...] = ()
     same_value: bool = False
+    echoes: bool = True
 
     async def call(self, connection: Connection) -> float:
         """Seconds until the reply, which is checked."""
@@ -78,7 +79,7 @@ class Path:
         if (
             status != 200
             or '"isError":true' in text.replace(" ", "")
-            or not all(it in text for it in (value, *self.holds))
+            or not all(it in text for it in (value * self.echoes, *self.holds))
         ):
             raise RuntimeError(f"{self.product} {self.kind}: HTTP {status} {text[:500]}")
         return took

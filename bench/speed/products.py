@@ -132,6 +132,7 @@ def agent_reach(
         ],
     }
     with Reach(folder, config, workflows=workflows) as reach:
+        reach.wait_for_index()
         paths = _mcp_paths(name, reach.port, "/mcp", reach.agent_key, (MASKED,))
         cached = over_mcp("/mcp", "stock_cached", "sku")
         paths.append(Path(name, "cache hit", reach.port, cached, paths[0].headers, (MASKED,), same_value=True))

@@ -30,6 +30,9 @@ PATIENCE_S = 1.0
 FIRST_RETRY_S, LAST_RETRY_S = 15, 900
 # The cause may name a folder or a host, so only the log has it.
 WORDS_ALONE = "The embedding model is not available, so tools were matched by their words alone (lexical search)."
+# Embedding more tools than this takes seconds, so the first index of them is of their words.
+MANY_TOOLS = 250
+WORDS_FIRST = "The tools are still being indexed, so they were matched by their words alone (lexical search)."
 
 
 async def build_index(
@@ -85,6 +88,9 @@ class Indexer:
             if catalog is not self._wanted:
                 return
             try:
+                if self.current is None and len(catalog.tools) > MANY_TOOLS and catalog.routing.mode != "lexical":
+                    self.current, self.problem = await self._build(catalog, afresh, words_first=True), None
+                    self._announce()
                 self.current, self.problem = await self._build(catalog, afresh), None
             except (ReachError, OSError) as error:
                 log.error("the tools cannot be indexed; this will be tried again", cause=str(error))
@@ -92,8 +98,11 @@ class Indexer:
             failed = self.current is None or self.current.warning is not None
             self._retry_at = time.monotonic() + self._retry_s
             self._retry_s = min(2 * self._retry_s, LAST_RETRY_S) if failed else FIRST_RETRY_S
-            self._built.set()
-            self._built = asyncio.Event()
+            self._announce()
+
+    def _announce(self) -> None:
+        self._built.set()
+        self._built = asyncio.Event()
 
     async def indexed(self, catalog: Catalog) -> Indexed:
         """The index of this catalog, or else of an earlier one."""
@@ -122,14 +131,14 @@ class Indexer:
         self.current = self._wanted = None
         self._closing.close()
 
-    async def _build(self, catalog: Catalog, afresh: bool) -> Indexed:
+    async def _build(self, catalog: Catalog, afresh: bool, *, words_first: bool = False) -> Indexed:
         started = time.monotonic()
         earlier = self.current.index if self.current and not afresh else None
         open_points = await asyncio.to_thread(lambda: self._open_points)
         build = functools.partial(build_index, catalog, open_points=open_points, redis=self._redis, earlier=earlier)
-        warning = None
+        warning = WORDS_FIRST if words_first else None
         try:
-            index = await build(await self._embedder(catalog))
+            index = await build(None if words_first else await self._embedder(catalog))
         except ModelUnusable as error:
             log.warning("tools are searched by their words alone", cause=error.message)
             warning, index = WORDS_ALONE, await build(None)

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import gc
 import os
 import shutil
@@ -11,12 +12,15 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from core.base.settings import Settings
 from core.catalog.selection import Semantic
 from core.discovery import indexing
 from core.discovery.embedding import ModelUnusable
 from core.discovery.model_loading import load_embedder
+from core.discovery.service import Discovery
 from tests.discovery.helpers import TOOLS, ask, catalog_of, names
 from tests.support.backend import Answer
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -97,6 +101,21 @@ async def test_the_old_index_serves_until_that_of_a_new_model_is_whole(serve, ba
     assert (discovery.embedder.size, names(after)[0], after.warnings) == (64, "refund_create", ())
     gc.collect()
     assert len(list((discovery._settings.data / "index").iterdir())) == 1
+
+
+async def test_many_tools_are_found_by_their_words_until_they_are_embedded(backend, api, tmp_path, redis, store):
+    release = threading.Event()
+    backend.on(PATH, lambda hit: release.wait(60) and embeddings(hit))
+    catalog = catalog_of(TOOLS | {f"record_{n}": f"Read ledger {n}." for n in range(300)}, semantic=api)
+    async with contextlib.aclosing(Discovery(Settings(data=tmp_path), redis, store, print)) as discovery:
+        building = asyncio.create_task(discovery.index(catalog))
+        await asyncio.to_thread(eventually, lambda: discovery.ready)
+        meanwhile = await ask(discovery, catalog, "refund my order")
+        assert (names(meanwhile)[0], meanwhile.warnings) == ("refund_create", (indexing.WORDS_FIRST,))
+        release.set()
+        await building
+        after = await ask(discovery, catalog, "refund my order")
+        assert (discovery.embedder.size, names(after)[0], after.warnings) == (64, "refund_create", ())
 
 
 async def test_without_its_model_discovery_matches_words_and_says_so(serve):

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -146,6 +147,15 @@ class Reach:
 
     def catalog(self):
         return self.get("/v1/catalog", key=self.admin_key).json()
+
+    def discover(self, task):
+        return self.post("/v1/discover", {"task": task}).raise_for_status().json()
+
+    def wait_for_index(self):
+        """A large catalog is served before it is indexed."""
+        while any("still being indexed" in it for it in self.discover("anything")["warnings"]):
+            time.sleep(0.5)
+        return self
 
     def key(self, name, *, tenant="default", roles=(), permissions=()):
         body = {"name": name, "tenant": tenant, "roles": list(roles), "permissions": list(permissions)}
