@@ -11,10 +11,13 @@ from app.services.read_access import masks_for, may_read, reader_masks, result_f
 from app.services.script_views import ScriptView
 from core.auth.identity import Caller, name_of
 from core.base.model import Frozen
+from core.calls.plans import chain_of
 from core.catalog.catalog import Catalog
+from core.catalog.chain_links import tools_of
 from core.catalog.summaries import Phrase, summarize
 from core.catalog.tools import Tool
 from core.messages.plan import Plan
+from core.messages.policy import Mask
 from core.policy.access import subject_for, visible_tools
 from core.policy.masking import mask, strike
 from core.registry import requests
@@ -74,9 +77,7 @@ def shown_to(catalog: Catalog, approver: Caller, row: CallRow, plan: Plan | None
     if plan:
         tool = tool or Tool.model_validate(plan.tool, from_attributes=True)
         # The very arguments that will be sent, under the approver's masks and not the caller's.
-        masks = masks_for(catalog, approver, tool, plan.call.arguments)
-        # A script's code and input are on their way to its tools.
-        masks += reader_masks(catalog, approver, row) if row.is_script else ()
+        masks = _masks_while_open(catalog, approver, tool, plan)
         # What a chain passes on unmasked stays between its steps.
         arguments = mask(strike(plan.call.shown_arguments or plan.call.arguments, plan.call.hidden), masks)
         user, name = mask(plan.call.subject.user, masks), name_of(mask(plan.call.subject.caller.claims, masks))
@@ -85,6 +86,23 @@ def shown_to(catalog: Catalog, approver: Caller, row: CallRow, plan: Plan | None
         arguments = mask(row.arguments, reader_masks(catalog, approver, row))
         user, name = {"id": row.user_id} if row.user_id else {}, None
     return Shown(tool.description, arguments, user, name, summarize(tool, arguments))
+
+
+def _masks_while_open(catalog: Catalog, approver: Caller, tool: Tool, plan: Plan) -> tuple[Mask, ...]:
+    """The same whether or not the call is the approver's own, since approvers share the text that is searched."""
+
+    def of(name: str) -> tuple[Mask, ...]:
+        other = _IN_NO_CATALOG.get(name) or catalog.tools.get(name) or catalog.hidden.get(name)
+        return masks_for(catalog, approver, other or Tool(name=name, acts=()), plan.call.arguments)
+
+    masks = list(masks_for(catalog, approver, tool, plan.call.arguments))
+    # The input of a chain or script is on its way to its tools.
+    for name in sorted(tools_of(chain_of(plan))) if plan.chain else ():
+        masks += of(name)
+    # A step has its chain's masks, but those are the caller's: only what the approver would get too is kept.
+    if inherited := set(plan.call.masks).difference(masks):
+        masks += (it for name in (*catalog.chains, scripts.TOOL.name) for it in of(name) if it in inherited)
+    return tuple(dict.fromkeys(masks))
 
 
 def outcome_for(catalog: Catalog, approver: Caller, row: CallRow, *, has_decided: bool) -> tuple[Result, bool]:
