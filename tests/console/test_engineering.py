@@ -86,6 +86,17 @@ def test_the_same_write_is_known_in_either_form_and_a_read_is_always_made_anew(p
     assert engineer.submit("tools/invoice", json="{}").url != engineer.submit("tools/invoice", json="{}").url
 
 
+def test_a_repeat_shows_the_latest_sending_and_not_the_first(person, lab):
+    engineer, asked = person(lab.key), {"json": '{"kilos": 4, "to": {"zip": "54321"}}'}
+    latest = engineer.submit("tools/ship", **asked)
+    for _ in range(2):
+        repeat = engineer.submit("tools/ship", **asked)
+        assert f'href="{latest.url.path}"' in repeat.text
+        again = {**hidden_fields(repeat), "again": re.search(r'name="again" value="(\w+)"', repeat.text)[1]}
+        latest = engineer.post("tools/ship", data=again)
+    assert f'href="{latest.url.path}"' in engineer.submit("tools/ship", **asked).text
+
+
 def test_a_long_form_begins_with_what_is_required_and_shows_each_error_at_its_field(page, gateway, lab):
     page.goto("/console/tools/ship")
     names = page.locator("#try input:visible").evaluate_all("all => all.map(it => it.name.slice(9))")

@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from app.api.dependencies import TheCalls, TheDiscovery, TheExplainer, TheStats, TheTargets, TheTools
+from app.api.dependencies import TheCalls, TheDiscovery, TheExplainer, TheRecords, TheStats, TheTargets, TheTools
 from app.console.fields import arguments_from, faults_by_field, fields_of
 from app.console.formats import url
 from app.console.health import Health, health_of, target_states, targets_of
@@ -29,7 +29,7 @@ from core.calls.requests import CallRequest
 from core.catalog.catalog import Catalog
 from core.catalog.tools import Tool
 from core.discovery.samples import sample_arguments
-from core.store.calls import CallRow
+from core.store.calls import REFUSED, CallRow
 
 router = APIRouter()
 
@@ -37,6 +37,7 @@ PAGE = 48
 # A slower call is followed on its own page.
 _WAIT_MS = 2000
 _DOUBLE_CLICK_MS = 5000
+_REQUEST_ID_CHARS = 24
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class _Parts:
     calls: TheCalls
     discovery: TheDiscovery
     explainer: TheExplainer
+    records: TheRecords
     stats: TheStats
     targets: TheTargets
     tools: TheTools
@@ -164,19 +166,30 @@ async def try_tool(visit: TheVisit, parts: _TheParts, name: str) -> Response:
         return await _tool_page(visit, parts, name)
     with visit.trying():
         arguments = arguments_from(tool.input_schema, visit.form)
-        request = CallRequest(tool=name, arguments=arguments, channel="console", wait_ms=_WAIT_MS)
-        key = None if tool.is_read else _key_of(visit, tool, arguments)
+        # All sendings of one write share a request id.
+        shared = None if tool.is_read else _key_of(visit, tool, arguments, None)[:_REQUEST_ID_CHARS]
+        request = CallRequest(tool=name, arguments=arguments, channel="console", request_id=shared, wait_ms=_WAIT_MS)
+        key = None if tool.is_read else _key_of(visit, tool, arguments, visit.form.get("again"))
         result = await parts.calls.submit(visit.caller, request, Origin(key))
         if result.replayed:
             earlier = await parts.calls.readable(visit.caller, result.invocation_id)
             # Ids sort by time. A call that is newer than this form, and a moment old, is half of a double click.
             if earlier.id < visit.form.get("drawn", "") or earlier.age_ms > _DOUBLE_CLICK_MS:
-                return await _tool_page(visit, parts, name, Repeat(earlier, arguments))
+                return await _tool_page(visit, parts, name, Repeat(await _latest(visit, parts, earlier), arguments))
         return go_to(url("calls", result.invocation_id))
     return await _tool_page(visit, parts, name)
 
 
-def _key_of(visit: Visit, tool: Tool, arguments: Any) -> str:
+async def _latest(visit: Visit, parts: _Parts, earlier: CallRow) -> CallRow:
+    """A write that failed at first may have been sent again since, and have succeeded."""
+    if earlier.request_id is None:
+        return earlier
+    same = CallFilter.model_validate(earlier.model_dump(include={"tenant", "caller", "tool", "request_id"}))
+    sent = [it for it in (await parts.records.search(visit.caller, same)).items if it.status != REFUSED]
+    return await parts.calls.readable(visit.caller, sent[0].invocation_id) if sent else earlier
+
+
+def _key_of(visit: Visit, tool: Tool, arguments: Any, again: str | None) -> str:
     """Of the sign-in and what is asked, never of the page: going Back draws the form anew, with all that was typed."""
-    asked = json.dumps([visit.form["csrf"], tool.name, arguments, visit.form.get("again")], sort_keys=True)
+    asked = json.dumps([visit.form["csrf"], tool.name, arguments, again], sort_keys=True)
     return f"console-{hashlib.sha256(asked.encode()).hexdigest()}"
