@@ -42,7 +42,7 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-for _filter in ("as_json", "as_text", "duration", "minutes_until", "moment", "number", "percent"):
+for _filter in ("as_json", "as_text", "duration", "minutes_until", "moment", "number", "percent", "visible"):
     templates.filters[_filter] = getattr(formats, _filter)
 templates.globals.update(url=formats.url, Scale=plots.Scale, waterfall=plots.waterfall, NOTHING=formats.NOTHING)
 templates.globals.update(name_of=name_of)

@@ -453,6 +453,7 @@ There is no such connection.: 没有这个连接。
 
 # Scripts
 Script: 脚本
+Run a script.: 运行脚本。
 Script {status}: 脚本{status}
 A script asks for this on line {n}.: 此调用由脚本第 {n} 行发起。
 What it printed: 打印的内容

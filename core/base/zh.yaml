@@ -2,6 +2,7 @@
 sentences:
   # Notifications
   "{caller} asks to call (publish).": "{caller} 申请变更配置。"
+  "{caller} asks to call (script).": "{caller} 申请运行脚本。"
   "{caller} asks to call {tool}.": "{caller} 申请调用 {tool}。"
   "It waits for approval by {who!}.": "正在等待审批：{who!}。"
   "A call of {tool} by {caller} may or may not have taken effect.": "{caller} 对 {tool} 的调用可能已生效，也可能没有。"

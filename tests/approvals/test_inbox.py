@@ -1,13 +1,17 @@
 """A busy approver's list: its order, total and search, deciding on several, and what came of a decision."""
 
 import json
+from contextlib import closing
 
 import pytest
 
+from core.base.chinese import in_chinese
 from tests.connections.accounts import User, entry, personal
+from tests.console.site import Person
 from tests.support.backend import Answer
 from tests.support.chains import source, step
 from tests.support.reach import tool
+from tests.support.scripts import run_script
 from tests.support.waiting import eventually
 
 PHONE = "13987654321"
@@ -114,6 +118,28 @@ def test_what_a_chain_passes_on_unmasked_is_not_found(reach, backend, desk):
     assert backend.hits("/refund")[0].json["phone"] == PHONE
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("gated", "masked"), [("pay", "look"), ("look", "pay")])
+def test_a_chain_and_its_step_wait_under_each_others_masks(reach, backend, desk, gated, masked):
+    masks = {"name": "phones", "apply_to": [masked], "mask_fields": ["phone"]}
+    declared = config(backend, masks, {"name": "gate", "apply_to": [gated], **GATE})
+    steps = [step("a", "look", arguments={"phone": source("input.phone")})]
+    declared["chains"] = [{"name": "pay", "description": "Pay.", "input_schema": {"phone": "string"}, "steps": steps}]
+    reach.configure(declared)
+    reach.send("pay", {"phone": PHONE}, key=desk.clerk, wait_ms=0).raise_for_status()
+    [call] = eventually(lambda: desk.found(gated))
+    assert desk.found(PHONE) == [] and PHONE not in json.dumps(desk.view(call))
+
+
+@pytest.mark.slow
+def test_a_scripts_masked_input_is_not_found_after_its_own_caller_has_searched(reach, backend, desk):
+    masks = {"name": "phones", "apply_to": ["look"], "mask_fields": ["phone"]}
+    reach.configure(config(backend, masks, {"name": "gate", "apply_to": ["(script)"], **GATE}))
+    script = run_script(reach, 'call("look", input)', input={"phone": PHONE}, key=desk.clerk, wait_ms=0)
+    assert desk.found("look", desk.clerk) == []
+    assert (desk.found("look"), desk.found(PHONE)) == ([script["invocation_id"]], [])
+
+
 def test_several_are_decided_at_once_each_with_its_record_and_a_repeat_changes_nothing(reach, backend, desk, own):
     one, two, taken = (desk.ask(amount=amount) for amount in (1, 2, 3))
     foreign = Desk(reach, f"{own}-other").ask(amount=4)
@@ -189,3 +215,13 @@ def test_a_webhook_is_told_in_its_own_language(reach, backend, desk, inbox, own)
         "[Agent-Reach] clerk asks to call refund. It waits for approval by 2 people with the role finance.",
         "[Agent-Reach] clerk 申请调用 refund。正在等待审批：2 位 finance。",
     }
+
+
+@pytest.mark.slow
+def test_a_script_that_waits_is_told_of_in_chinese_and_its_code_cannot_be_turned_round(reach, backend, desk):
+    reach.configure(config(backend, {"name": "gate", "apply_to": ["(script)"], **GATE}))
+    call = run_script(reach, '"\u202e1"', key=desk.clerk, wait_ms=0)["invocation_id"]
+    with closing(Person(reach, desk.ann)) as approver:
+        page = approver.get(f"approvals/{call}", headers={"Accept-Language": "zh"}).text
+    told = in_chinese("clerk asks to call (script).")
+    assert ("Run a script" in page, "\u202e" in page, told) == (False, False, "clerk 申请运行脚本。")

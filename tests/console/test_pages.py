@@ -94,6 +94,15 @@ def test_from_the_inbox_to_the_outcome_no_english_sentence_is_left(person, gatew
     assert {it for page in pages for it in re.findall(r"[A-Za-z]+(?: [a-z]+){2,}", words(page))} == {"Refund an order"}
 
 
+def test_a_change_request_is_summed_up_in_chinese(person, gateway, shop):
+    config = catalog(shop.url)
+    config["tools"].append(tool("fresh", shop.url))
+    request, reviewer = propose(gateway, config), person(gateway.admin_key)
+    pages = [words(reviewer.get(it, headers={"Accept-Language": "zh"})) for it in ("", f"approvals/{request}")]
+    gateway.post(f"/v1/calls/{request}/cancel", key=gateway.admin_key)
+    assert [("新增 tools: fresh" in page, "added" in page) for page in pages] == [(True, False)] * 2
+
+
 def test_long_arguments_are_decided_only_where_all_of_them_show(person, gateway):
     call = gateway.call("refund", {**fresh(), "note": "x" * 5000, "account": "\u202e9876"})["invocation_id"]
     approver = person(gateway.finance_key)
