@@ -13,7 +13,7 @@ from core.auth.identity import Caller, name_of
 from core.base.model import Frozen
 from core.calls.plans import chain_of
 from core.catalog.catalog import Catalog
-from core.catalog.chain_links import tools_of
+from core.catalog.chain_links import tools_of, tools_reached
 from core.catalog.summaries import Phrase, summarize
 from core.catalog.tools import Tool
 from core.messages.plan import Plan
@@ -97,7 +97,7 @@ def _masks_while_open(catalog: Catalog, approver: Caller, tool: Tool, plan: Plan
 
     masks = list(masks_for(catalog, approver, tool, plan.call.arguments))
     # The input of a chain or script is on its way to its tools.
-    for name in sorted(tools_of(chain_of(plan))) if plan.chain else ():
+    for name in tools_reached(catalog.chains, sorted(tools_of(chain_of(plan)))) if plan.chain else ():
         masks += of(name)
     # A step has its chain's masks, but those are the caller's: only what the approver would get too is kept.
     if inherited := set(plan.call.masks).difference(masks):

@@ -35,6 +35,8 @@ sentences:
   "This call was already {what!}.": "此调用{what!}，不能再审批。"
   "It waits for someone else.": "它正在等待其他人审批。"
   "Neither its caller nor the user for whom it was made may decide on a call.": "调用方及其所代表的用户都不能审批此调用。"
+  "Only its caller or an admin may cancel a call.": "只有调用方或管理员可以取消调用。"
+  "Only its caller may answer a call's question.": "只有调用方可以回答调用提出的问题。"
   "This needs the role {roles!} in the tenant {tenant}.": "需要租户 {tenant} 中的 {roles!} 角色。"
   "Only an unknown outcome can be resolved, and this call is {status!}.": "只有结果未知的调用才能登记结果，而此调用的状态是：{status!}。"
   "Policy `{policy}` applies, as its condition cannot be evaluated: {reason!}.": "策略 {policy} 的条件无法判断，因此按适用处理：{reason!}。"
