@@ -250,7 +250,7 @@ def test_markup_shows_as_text_and_no_page_is_wider_than_a_phone(page, gateway, s
         f"chains/{chain}": ("#topology title",),
         "tools": (".shelf",),
         "tools/marked": (".lead",),
-        "discover?task=onerror": ("#offered",),
+        "discover?task=marked+bold": ("#offered",),
         "overview": (),
         "calls": (".rows",),
     }.items():

@@ -9,6 +9,7 @@ import yaml
 from activities.adapters.base import Dispatch
 from activities.adapters.pool import Adapters
 from app.embedded.ports import free_port
+from core.auth.identity import Caller, Subject
 from core.base.variables import Variables
 from core.catalog.bundle import Bundle
 from core.catalog.compile import compile_bundle
@@ -92,7 +93,11 @@ class Direct:
     ):
         target = Target(**{"name": "under-test", **target})
         call = Call.model_construct(
-            invocation_id=key, tool="under_test", arguments=arguments or {}, idempotency_key=own_key
+            invocation_id=key,
+            tool="under_test",
+            arguments=arguments or {},
+            idempotency_key=own_key,
+            subject=Subject(caller=Caller(id="agent")),
         )
         self.variables = Variables()
         headers = {"X-Invocation-Id": key}
