@@ -5,7 +5,7 @@ import json
 import sys
 import tempfile
 
-from tests.support.chaos import MODES, run_chaos
+from tests.support.chaos import CLIENTS, MODES, run_chaos
 
 
 def main() -> int:
@@ -16,6 +16,8 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=60, help="begin no job after this long")
     parser.add_argument("--replicas", action="store_true", help="two gateways and two workers on PostgreSQL")
     parser.add_argument("--workflows", choices=MODES, default="always", help="`mixed` is for replicas")
+    parser.add_argument("--clients", type=int, default=CLIENTS)
+    parser.add_argument("--plain", type=float, default=0, help="the share of jobs that are surely one unguarded call")
     parser.add_argument("--keep", metavar="DIR", help="a new folder in which to leave the logs and data")
     options = vars(parser.parse_args())
     with tempfile.TemporaryDirectory(prefix="chaos-") as scratch:

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import hashlib
 import hmac
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from activities.results.compression import Compressor, Embed
 from agent_reach import ErrorInfo
-from core.base.turns import Turns
+from core.base.turns import PARSING, Turns
 from core.messages.policy import Shaping as Shaping
 from core.messages.policy import Trim
 from core.policy.masking import Masker, strike
@@ -77,7 +77,7 @@ class Shaper:
             shaped = self._clean(data, shaping, Masker(shaping.masks), arguments, secrets)
             return _bound(shaped, shaped.data, shaping)
         masker = Masker(shaping.masks)
-        async with self._turns.take(*whose) if is_large(read) else contextlib.nullcontext():
+        async with self._turn(whose) if is_large(read) else contextlib.nullcontext():
             shaped = await asyncio.to_thread(self._clean, data, shaping, masker, arguments, secrets)
         whole = shaped.data
         if budget := shaping.compress:
@@ -86,6 +86,14 @@ class Shaper:
             if note:
                 shaped = replace(shaped, data=as_json(short), truncated=True, warnings=(*shaped.warnings, note))
         return await asyncio.to_thread(_bound, shaped, whole, shaping)
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, whose: tuple[str, ...]) -> AsyncIterator[None]:
+        async with self._turns.take(*whose):
+            # Replies that wait to be parsed go first: their calls' timeouts are still running.
+            async with PARSING.take(*whose[:1]):
+                pass
+            yield
 
     def shape_error(
         self, error: ErrorInfo, shaping: Shaping, *, arguments: Mapping[str, Any], secrets: Collection[str]

@@ -8,6 +8,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api.door import Door
 from app.api.prefix import own_path
 from app.api.responses import refusal
 from core.auth.authenticator import Authenticator
@@ -50,6 +51,7 @@ class RequestChecks:
         self._authenticator = authenticator
         self._duplicates = duplicates
         self._live = live
+        self._door = Door()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -94,6 +96,7 @@ class RequestChecks:
                 raise Forbidden(f"tenant_id: this credential belongs to the tenant {tenant}.")
             if "x-user-id" in headers:
                 request.state.caller = self._bound(request)
+            await self._door.enter((tenant, request.state.caller.id))
         if "\0" in path or b"%00" in request.scope["query_string"]:
             raise InvalidRequest("The URL holds a NUL character.")
         if path == UPLOADS:

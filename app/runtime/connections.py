@@ -14,8 +14,13 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
-from temporalio.contrib.pydantic import pydantic_data_converter
-from temporalio.converter import DataConverter, DefaultFailureConverterWithEncodedAttributes, PayloadCodec
+from temporalio.contrib.pydantic import PydanticPayloadConverter, pydantic_data_converter
+from temporalio.converter import (
+    CompositePayloadConverter,
+    DataConverter,
+    DefaultFailureConverterWithEncodedAttributes,
+    PayloadCodec,
+)
 from temporalio.service import TLSConfig
 
 from core.base.errors import SetupError
@@ -47,9 +52,19 @@ class Encryption(PayloadCodec):
         ]
 
 
+class _SharedConverter(CompositePayloadConverter):
+    """Temporal makes one for each workflow, and each would compile its messages' types anew."""
+
+    _parts = tuple(PydanticPayloadConverter().converters.values())
+
+    def __init__(self) -> None:
+        super().__init__(*self._parts)
+
+
 def data_converter(vault: Vault) -> DataConverter:
     return dataclasses.replace(
         pydantic_data_converter,
+        payload_converter_class=_SharedConverter,
         payload_codec=Encryption(vault),
         failure_converter_class=DefaultFailureConverterWithEncodedAttributes,
     )

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
@@ -17,6 +16,7 @@ from app.runtime.gateway import Gateway
 from app.runtime.infrastructure import open_infrastructure
 from app.telemetry.logs import configure_logs
 from core.base.errors import SetupError
+from core.base.interpreter import lasting, tune_for_serving
 from core.base.settings import Settings
 from core.catalog import watch
 from core.catalog.bundle import Sources
@@ -44,6 +44,7 @@ class _Server(uvicorn.Server):
 
 @contextlib.asynccontextmanager
 async def _started(settings: Settings, *, front_door: bool) -> AsyncIterator[tuple[Gateway, asyncio.Event]]:
+    tune_for_serving()
     live, sources = LiveCatalog(), Sources.from_settings(settings)
     if sources.watched:
         await watch.load(live, sources)
@@ -54,12 +55,11 @@ async def _started(settings: Settings, *, front_door: bool) -> AsyncIterator[tup
         for number in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(number, lambda: starting.cancel() if starting else stop.set())
             stack.callback(loop.remove_signal_handler, number)
-        gateway = Gateway(settings, live, await stack.enter_async_context(open_infrastructure(settings)))
-        await stack.enter_async_context(gateway.run(front_door=front_door))
+        with lasting():
+            gateway = Gateway(settings, live, await stack.enter_async_context(open_infrastructure(settings)))
+            await stack.enter_async_context(gateway.run(front_door=front_door))
         starting = None
-        # What exists now lives as long as the process; the collector need not walk it again and again.
-        gc.collect()
-        gc.freeze()
+        tune_for_serving()
         yield gateway, stop
 
 

@@ -21,3 +21,7 @@ class Turns:
                 queue = self._queues.setdefault(whose[:length], asyncio.Semaphore(self._at_once))
                 await held.enter_async_context(queue)
             yield
+
+
+# For parsing a large reply. Each further busy thread keeps the GIL from the event loop, and gains nothing.
+PARSING = Turns(1)

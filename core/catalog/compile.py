@@ -1,12 +1,12 @@
 """A bundle to a catalog, or to everything that is wrong with it. It touches no disk."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from core.base.interpreter import uncollected
 from core.catalog.bundle import Bundle, Sources, holds_tasks, plain_text, read_bundle
 from core.catalog.catalog import Catalog
 from core.catalog.chain_links import link_chains, link_schedules
@@ -61,14 +61,8 @@ def load_catalog(path: Path | str) -> Catalog:
 
 def compile_bundle(bundle: Bundle, stored: Collection[str] = ()) -> Report:
     """`stored` names the files that were published as they are, perhaps by a release that checked less."""
-    # Nearly all that is made here is kept, so collections along the way would cost time and free nothing.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with uncollected():
         return _compile(bundle, stored)
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _compile(bundle: Bundle, stored: Collection[str]) -> Report:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
+from core.base.interpreter import lasting
 from core.catalog.bundle import Bundle
 from core.catalog.catalog import Catalog
 from core.catalog.problems import Problem
@@ -48,6 +49,7 @@ class LiveCatalog:
                 return
             for callback in list(self._subscribers):
                 try:
-                    await callback(catalog)
+                    with lasting():
+                        await callback(catalog)
                 except Exception:
                     log.exception("catalog subscriber failed", version=catalog.version)

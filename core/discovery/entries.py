@@ -47,7 +47,7 @@ class EntryMaker:
         self, documents: Sequence[Document], known: Mapping[Document, Entry], advance: Advance | None = None
     ) -> list[Entry]:
         """`known` holds entries that the same model made."""
-        missing = [document for document in documents if document not in known]
+        missing = await asyncio.to_thread(lambda: [document for document in documents if document not in known])
         chunks = (missing[start : start + CHUNK] for start in range(0, len(missing), CHUNK))
         made = dict(known)
 
@@ -63,7 +63,7 @@ class EntryMaker:
         finally:
             for worker in workers:
                 worker.cancel()
-        return [made[document] for document in documents]
+        return await asyncio.to_thread(lambda: [made[document] for document in documents])
 
     async def _entries(self, documents: Sequence[Document]) -> list[Entry]:
         if (embedder := self._embedder) is None:

@@ -11,6 +11,7 @@ import structlog
 from redis.asyncio import Redis
 
 from core.base.errors import ReachError, Unavailable
+from core.base.interpreter import lasting
 from core.base.settings import Settings
 from core.catalog.catalog import Catalog
 from core.discovery.documents import document_of
@@ -51,7 +52,7 @@ async def build_index(
     )
     known = {}
     if earlier and earlier.embedder is embedder:
-        if [entry.document for entry in earlier.entries] == documents:
+        if await asyncio.to_thread(lambda: [entry.document for entry in earlier.entries] == documents):
             return earlier
         known = await asyncio.to_thread(lambda: {entry.document: entry for entry in earlier.entries})
     entries = await EntryMaker(embedder, redis).make(documents, known, advance)
@@ -132,6 +133,10 @@ class Indexer:
         self._closing.close()
 
     async def _build(self, catalog: Catalog, afresh: bool, *, words_first: bool = False) -> Indexed:
+        with lasting():
+            return await self._index_of(catalog, afresh, words_first)
+
+    async def _index_of(self, catalog: Catalog, afresh: bool, words_first: bool) -> Indexed:
         started = time.monotonic()
         earlier = self.current.index if self.current and not afresh else None
         open_points = await asyncio.to_thread(lambda: self._open_points)

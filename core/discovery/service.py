@@ -137,7 +137,8 @@ class Discovery:
 
     async def learn(self) -> None:
         if indexed := self._indexer.current:
-            found = await self.examples.learn(indexed.catalog.routing.learning, _tools_of(indexed.catalog))
+            tools = await asyncio.to_thread(_tools_of, indexed.catalog)
+            found = await self.examples.learn(indexed.catalog.routing.learning, tools)
             await self.companions.note(found)
 
     async def apply_examples(self) -> None:

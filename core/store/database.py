@@ -73,6 +73,7 @@ class Store:
         self._readers = ThreadPoolExecutor(4 if self.is_sqlite else 8, "store-read")
         self._probe: tuple[threading.Thread, float] | None = None
         self._closed = False
+        self._kept: dict[int, Connection] = {}
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._writers = [
             threading.Thread(target=self._write_jobs, name="store-write", daemon=True)
@@ -93,7 +94,10 @@ class Store:
 
     async def glance(self, work: Callable[[Connection], T]) -> T:
         """Read one row by an index. SQLite does that in less time than it takes to hand it to a thread."""
-        return self._read(work) if self.is_sqlite else await self.read(work)
+        if not self.is_sqlite:
+            return await self.read(work)
+        with _outage_as(StoreDown), self._connection() as connection:
+            return work(connection)
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Returns once the commit is on disk."""
@@ -179,11 +183,27 @@ class Store:
         for writer in self._writers:
             await asyncio.to_thread(writer.join, TIMEOUT_S / len(self._writers))
         self._readers.shutdown(wait=False)
+        while self._kept:
+            self._kept.popitem()[1].close()
         self.engine.dispose()
 
     def _read(self, work: Callable[[Connection], T]) -> T:
         with _outage_as(StoreDown), self.engine.connect() as connection:
             return work(connection)
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        """For one transaction. On SQLite the thread keeps it, as the pool would cost more than a small statement."""
+        thread = threading.get_ident()
+        connection = self._kept.pop(thread, None) or self.engine.connect()
+        try:
+            yield connection
+            if self.is_sqlite and not self._closed:
+                connection.rollback()
+                self._kept[thread] = connection
+        finally:
+            if thread not in self._kept:
+                connection.close()
 
     def _write_jobs(self) -> None:
         while job := self._jobs.get():
@@ -199,7 +219,7 @@ class Store:
     def _commit(self, jobs: list[Job]) -> None:
         won: list[Job] = []
         try:
-            with _outage_as(StoreDown), self.engine.connect() as connection:
+            with _outage_as(StoreDown), self._connection() as connection:
                 if self.is_sqlite:
                     # Take the write lock first, so that what a job reads still holds when it writes.
                     connection.exec_driver_sql("BEGIN IMMEDIATE")

@@ -6,6 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from activities.adapters.http.reply import LARGE_BYTES
+from activities.adapters.http.reply import Answer as Reply
+from app.api.door import Door
 from core.base.errors import Busy
 from core.base.turns import Turns
 from core.calls.room import Room
@@ -116,3 +119,26 @@ def test_a_write_whose_large_reply_was_lost_with_its_gateway_has_still_succeeded
     result = gateway.start().ended(call)
     assert (verdict(result), result["truncated"], len(bank.hits("/refund"))) == (("succeeded", None), True, 1)
     assert "before it had stored the reply" in result["warnings"][0]
+
+
+async def test_a_flood_waits_at_the_door_behind_itself_and_not_in_front_of_others():
+    door, entered = Door(), []
+
+    async def enter(*whose):
+        await door.enter(whose)
+        entered.append(whose)
+
+    await asyncio.gather(*(enter("shop", "flood") for _ in range(40)), enter("shop", "ann"), enter("bank", "bo"))
+    assert set(entered[:3]) == {("shop", "flood"), ("shop", "ann"), ("bank", "bo")} and len(entered) == 42
+
+
+@pytest.mark.parametrize(
+    "odd", ["1", "NaN", "-Infinity", "[" * 5000 + "]" * 5000, '"\\u4e2d"', "1e3", "{]"], ids=lambda it: it[:9]
+)
+def test_a_large_reply_is_read_as_a_small_one_is(odd):
+    def read(padding):
+        text = f'''{{"odd": {odd}, "padding": "{"x" * padding}"}}'''
+        reply = Reply(200, {"content-type": "application/json"}, text.encode()).text_reply(lossy=False)
+        return reply.warnings, reply.data["odd"] if isinstance(reply.data, dict) else "as text"
+
+    assert read(LARGE_BYTES) == read(1)

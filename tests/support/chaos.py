@@ -166,7 +166,7 @@ class Replicas:
         eventually(self.gateways[0].is_ready, seconds=180)
 
 
-def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60, workflows="always"):
+def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60, workflows="always", clients=CLIENTS, plain=0):
     """Returns a `Verdict`. Every kind of fault comes once before any comes twice. No job begins after `minutes`."""
     began, kind = time.monotonic(), Replicas if replicas else OneMachine
     schedule = _schedule(random.Random(seed), kind, jobs, faults)
@@ -189,11 +189,11 @@ def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60, workflo
             if time.monotonic() - began > minutes * 60:
                 return None
             fault = striking(schedule[number]) if number in schedule else None
-            return Client(site.gateways, approvers, seed, number, fault).work()
+            return Client(site.gateways, approvers, seed, number, fault, plain).work()
 
-        pool = ThreadPoolExecutor(CLIENTS)
+        pool = ThreadPoolExecutor(clients)
         stack.callback(pool.shutdown, cancel_futures=True)
-        clients = [client for client in pool.map(work, range(jobs)) if client]
+        callers = [client for client in pool.map(work, range(jobs)) if client]
 
         def rows():
             with store_of(site.gateways[0]) as connection:
@@ -204,7 +204,7 @@ def run_chaos(folder, *, seed, jobs, faults, replicas=False, minutes=60, workflo
             eventually(lambda: not any(row.is_open for row in rows()), seconds=90)
         # Time for a stray attempt, if there is one, to arrive.
         time.sleep(TIMEOUT_MS / 1000 + 2)
-        return judge(clients, rows(), list(targets.arrivals), faults=struck, seconds=time.monotonic() - began)
+        return judge(callers, rows(), list(targets.arrivals), faults=struck, seconds=time.monotonic() - began)
 
 
 def _schedule(chance, kind, jobs, faults):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import httpx
 
-KINDS = {"read": 18, "write": 15, "keyless_write": 12, "keyed": 11, "cancelled_write": 4, "mcp_write": 16}
-KINDS |= {"guarded": 10, "chain": 6, "guarded_chain": 8}
+PLAIN = {"read": 18, "write": 15, "keyless_write": 12, "keyed": 11, "cancelled_write": 4, "mcp_write": 16}
+KINDS = PLAIN | {"guarded": 10, "chain": 6, "guarded_chain": 8}
 # The share of the reads that become scripts instead.
 SCRIPTED = 0.4
 # It asks again for a write whose outcome is unknown, as a model's code would.
@@ -58,13 +58,15 @@ class Decision:
 class Client:
     """A job with a `fault` is a guarded write, whose deciders race with that fault."""
 
-    def __init__(self, gateways, approvers, seed, number, fault=None):
+    def __init__(self, gateways, approvers, seed, number, fault=None, plain=0):
         self._gateways, self._approvers, self._fault = gateways, approvers, fault
         self._chance = random.Random(f"{seed}/{number}")
         self.job = str(number)
         (self.kind,) = self._chance.choices(list(KINDS), KINDS.values())
         if self.kind == "read" and random.Random(f"{seed}/{number}/script").random() < SCRIPTED:
             self.kind = "script"
+        if (other := random.Random(f"{seed}/{number}/plain")).random() < plain:
+            (self.kind,) = other.choices(list(PLAIN), PLAIN.values())
         self.kind = "guarded" if fault else self.kind
         (self._rivals,) = self._chance.choices(list(RIVALS), RIVALS.values())
         self._rotating = self.kind in ("guarded", "chain", "guarded_chain") and self._chance.random() < ROTATING

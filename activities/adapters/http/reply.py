@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import json
 import re
 import time
 import zlib
@@ -26,6 +27,8 @@ _TEXTUAL = re.compile(
 )
 # A small compressed chunk may hold a great deal, so it is inflated this much at a time.
 _SLICE_BYTES = 256 * 1024
+# From this size, parsing takes long enough for other calls to notice.
+LARGE_BYTES = 512 * 1024
 _UNDECODABLE = "The target's reply could not be decompressed."
 _MISLABELLED = "The target called its reply JSON, but it is not; this is its text."
 _NOT_CLEAN = "The reply is not valid in its character set, so some characters became U+FFFD."
@@ -82,8 +85,7 @@ class Answer:
         # JSON under the wrong type is common, and trimming needs its fields.
         if called_json or text.lstrip().startswith(("{", "[")):
             with suppress(ValueError):
-                data = from_json(text, allow_inf_nan=False, allow_partial=self.truncated and "trailing-strings")
-                return Reply(data, changed, tuple(warnings))
+                return Reply(_parsed(text, cut=self.truncated), changed, tuple(warnings))
         return Reply(text, changed, (*warnings, _MISLABELLED) if called_json else tuple(warnings))
 
     def detail(self) -> Any:
@@ -116,6 +118,16 @@ class Answer:
         """Raises `ValueError`, but not for a character that the cut has split."""
         charset = self.charset or "utf-8"
         return content.decode(charset) if whole else codecs.getincrementaldecoder(charset)().decode(content)
+
+
+def _parsed(text: str, *, cut: bool) -> Any:
+    if cut or len(text) <= LARGE_BYTES:
+        return from_json(text, allow_inf_nan=False, allow_partial=cut and "trailing-strings")
+    # The faster parser holds the GIL throughout. This one lets other threads run whenever it calls the hook.
+    try:
+        return json.loads(text, object_hook=lambda fields: fields, parse_constant=int)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
 
 
 def is_text_type(media_type: str) -> bool:

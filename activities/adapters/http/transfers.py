@@ -4,7 +4,7 @@ import asyncio
 import base64
 import re
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from email.message import Message
 from email.utils import collapse_rfc2231_value
@@ -15,8 +15,9 @@ import httpcore
 from activities.adapters.base import MAX_REPLY_BYTES, Dispatch, Reply
 from activities.adapters.common.files import CallFiles, Outgoing, not_kept
 from activities.adapters.http.pool import Request
-from activities.adapters.http.reply import Answer, Content, Undecodable, head_of, is_text_type
+from activities.adapters.http.reply import LARGE_BYTES, Answer, Content, Undecodable, head_of, is_text_type
 from core.base.errors import ReachError
+from core.base.turns import PARSING
 from core.catalog.kinds.http_bodies import Body
 from core.catalog.kinds.http_styles import is_json_type
 
@@ -54,7 +55,7 @@ async def receive(response: httpcore.Response, dispatch: Dispatch, files: CallFi
         if not content.held and not (is_download and head.status == 200 and request.method != "HEAD"):
             return head
         keeps_bytes = is_download and not files.is_shaped
-        text = await _as_text(head, content, files, whole_only=keeps_bytes)
+        text = await _as_text(head, content, files, dispatch.call.subject.caller.tenant, whole_only=keeps_bytes)
         if text and not keeps_bytes:
             return replace(head, read=text)
         try:
@@ -77,7 +78,7 @@ def _is_download(head: Answer) -> bool:
     return disposition.startswith("attachment") or ("filename" in disposition and not is_json_type(head.media_type))
 
 
-async def _as_text(head: Answer, content: Content, files: CallFiles, *, whole_only: bool) -> Reply | None:
+async def _as_text(head: Answer, content: Content, files: CallFiles, tenant: str, *, whole_only: bool) -> Reply | None:
     """None if it is to be a file."""
     is_called_text = files.reply_as == "text" or is_text_type(head.media_type)
     # Without a word against it, what reads as text is text. Where masks apply, it is so in any case.
@@ -99,7 +100,10 @@ async def _as_text(head: Answer, content: Content, files: CallFiles, *, whole_on
         reply = head.reads_as_text(answer.content, whole=not answer.truncated) and answer.text_reply(lossy=False)
         return reply if reply and (may_be_text or not isinstance(reply.data, str)) else None
 
-    return read() if len(content.held) <= _INLINE_BYTES else await asyncio.to_thread(read)
+    if len(content.held) <= _INLINE_BYTES:
+        return read()
+    async with PARSING.take(tenant) if len(content.held) > LARGE_BYTES else nullcontext():
+        return await asyncio.to_thread(read)
 
 
 async def _as_file(head: Answer, content: Content, dispatch: Dispatch, files: CallFiles, path: str) -> Reply:

@@ -1,0 +1,62 @@
+"""How Python collects garbage and shares its lock in a process that serves. Either can stall the event loop."""
+
+import contextlib
+import gc
+import sys
+import time
+from collections.abc import Iterator
+
+# A call gives up the lock dozens of times, and each time may wait this long for a busy thread to hand it back.
+SWITCH_S = 0.0002
+# Most calls are over, and freed, before a collection looks at them.
+THRESHOLDS = (10_000, 2, 2)
+_SLOW_S = 0.02
+
+_building: set[object] = set()
+_began = 0.0
+
+
+def tune_for_serving() -> None:
+    """What exists now lives as long as the process, so the collector need not walk it again and again."""
+    gc.collect()
+    gc.freeze()
+    # Python puts off a full collection in proportion to what the last one found, which is now nothing.
+    gc.collect()
+    gc.set_threshold(*THRESHOLDS)
+    sys.setswitchinterval(SWITCH_S)
+    if _freeze_survivors not in gc.callbacks:
+        gc.callbacks.append(_freeze_survivors)
+
+
+@contextlib.contextmanager
+def lasting() -> Iterator[None]:
+    """For building what is large and kept, as a catalog is. It must hold no cycle, or it is never freed."""
+    token = object()
+    _building.add(token)
+    try:
+        yield
+    finally:
+        _building.discard(token)
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """As `lasting`, for a block that awaits nothing. Where nothing is served, collections would only cost time."""
+    pause = gc.isenabled() and _freeze_survivors not in gc.callbacks
+    if pause:
+        gc.disable()
+    try:
+        with lasting():
+            yield
+    finally:
+        if pause:
+            gc.enable()
+
+
+def _freeze_survivors(phase: str, info: dict[str, int]) -> None:
+    """A full collection stops every thread, for seconds once it has a large catalog to walk."""
+    global _began
+    if phase == "start":
+        _began = time.thread_time()
+    elif _building and info["generation"] == 2 and time.thread_time() - _began > _SLOW_S:
+        gc.freeze()
