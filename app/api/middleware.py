@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.door import Door
+from app.api.entrance import Door
 from app.api.prefix import own_path
 from app.api.responses import refusal
 from core.auth.authenticator import Authenticator

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from activities.adapters.http.reply import LARGE_BYTES
 from activities.adapters.http.reply import Answer as Reply
-from app.api.door import Door
+from app.api.entrance import Door
 from core.base.errors import Busy
 from core.base.turns import Turns
 from core.calls.room import Room
