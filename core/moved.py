@@ -148,6 +148,7 @@ MOVED = {
     "core.store.database:upsert": "core.store.tables:upsert",
     "core.store.upkeep": "core.store.sweep",
     "core.store.upkeep:doubt_start": "core.calls.lifecycle:doubt_start",
+    "workflows.call:FALLBACK_SHARE": "core.messages.plan:FALLBACK_SHARE",
     "core.switches": "core.auth.switches",
     "core.tokens": "core.base.token_counts",
     "core.variables": "core.base.variables",

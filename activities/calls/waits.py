@@ -114,7 +114,7 @@ class Waits:
             if not hold.stands(row):
                 return row
             row = lifecycle.withdraw(connection, row)
-            exchange = lifecycle.exchange_with(row, holder=None, report=None if report.waits else report)
+            exchange = lifecycle.exchange_with(row, holder=None, held_until=0, report=None if report.waits else report)
             return lifecycle.change(connection, row, exchange=exchange, wake_pending=True)
 
         with contextlib.suppress(LookupError):

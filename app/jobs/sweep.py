@@ -1,7 +1,8 @@
 """Keeping Temporal in step with the store: each accepted call gets its workflow, hears each decision, and ends."""
 
 import asyncio
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
@@ -10,30 +11,38 @@ from core.calls import lifecycle
 from core.calls.cancelling import Cancelling
 from core.calls.progress import Progress
 from core.calls.states import CallStates
+from core.messages.exchange import HOLD_S
 from core.messages.outcome import EXPIRED, UNANSWERED, out_of_budget
 from core.store import sweep
 from core.store.calls import CallRow
-from core.store.database import Store
+from core.store.database import Store, StoreDown
 
 SWEEP_S = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sweep:
     store: Store
     states: CallStates
     cancelling: Cancelling
     progress: Progress
     launcher: Launcher
+    # No hold can be renewed while the store is down, so afterwards their holders get time to do it.
+    _patient_until: float = field(default=0, init=False)
 
     async def run(self) -> None:
-        held = self.progress.held()
+        held, holds_lapse = self.progress.held(), time.monotonic() > self._patient_until
 
         def look(connection: Connection) -> tuple[list[CallRow], list[str], list[str], list[str]]:
             ended = sweep.not_running(connection, held)
-            return sweep.overdue(connection), sweep.unstarted(connection), sweep.unwoken(connection), ended
+            overdue = [it for it in sweep.overdue(connection) if holds_lapse or not lifecycle.exchange_with(it).holder]
+            return overdue, sweep.unstarted(connection, holds_lapse=holds_lapse), sweep.unwoken(connection), ended
 
-        overdue, unstarted, unwoken, ended = await self.store.read(look)
+        try:
+            overdue, unstarted, unwoken, ended = await self.store.read(look)
+        except StoreDown:
+            self._patient_until = time.monotonic() + HOLD_S
+            raise
         # Another process ended these, and its word did not come through Redis.
         for call_id in ended:
             self.progress.wake(call_id)

@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("--overload-s", type=int, default=45, help="0 leaves it out")
     parser.add_argument("--soak-minutes", type=int, default=10, help="0 leaves it out")
     parser.add_argument("--skip", nargs="*", default=[], choices=["contextforge", "dbos", "fastmcp", "large"])
+    parser.add_argument("--workflows", choices=["always", "on_demand"], default="always", help="with 4,000 tools")
     parser.add_argument("--python312", default="python3.12", help="ContextForge needs Python 3.12")
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
     options = parser.parse_args()
@@ -63,7 +64,7 @@ def main() -> None:
             sizes = [40] if "large" in options.skip else [40, 4000]
             gateways = [
                 (kept if size == sizes[-1] else compared).enter_context(
-                    products.agent_reach(folder / str(size), port, size)
+                    products.agent_reach(folder / str(size), port, size, options.workflows if size > 40 else "always")
                 )
                 for size in sizes
             ]

@@ -173,7 +173,8 @@ def opened(row: CallRow, plan: Plan, sealed_plan: bytes) -> CallRow:
         "started": row.parent_id is not None,
     }
     if plan.on_demand:
-        columns["exchange"] = Exchange(holder=FIRST_ATTEMPT, held_until=plan.accepted_at + HOLD_S)
+        # From now, since admission may have waited for longer than a hold lasts.
+        columns["exchange"] = Exchange(holder=FIRST_ATTEMPT, held_until=time.time() + HOLD_S)
     return row.model_copy(update=columns)
 
 

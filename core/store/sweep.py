@@ -18,10 +18,10 @@ END_GRACE_S = 20
 _BATCH = 500
 
 
-def unstarted(connection: Connection) -> list[str]:
+def unstarted(connection: Connection, *, holds_lapse: bool = True) -> list[str]:
     """But for those whose first attempt, made on demand, is at work."""
     now = time.time()
-    lapsed = func.coalesce(calls.c.exchange["held_until"].as_float(), 0) < now
+    lapsed = func.coalesce(calls.c.exchange["held_until"].as_float(), 0) <= (now if holds_lapse else 0)
     query = select(calls.c.id).where(
         calls.c.status.in_(OPEN_STATUSES),
         ~calls.c.started,

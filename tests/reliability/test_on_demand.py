@@ -3,9 +3,12 @@
 import pytest
 from temporalio.service import RPCError
 
+from core.base.settings import Settings
+from core.calls import lifecycle
+from core.calls.plans import unseal
 from core.messages.exchange import HOLD_S
 from core.store import sweep
-from core.store.opening import open_store
+from core.store.opening import open_store, open_vault
 from tests.questions.asking_server import accept, answer, asking_server
 from tests.support.backend import Answer, Backend
 from tests.support.reach import Reach
@@ -104,3 +107,21 @@ def test_a_first_attempts_question_is_answered(gateway, revision):
         eventually(lambda: revision == "2026" or row_of(gateway, call).started)
         answer(gateway, call, accept("yes"))
         assert verdict(gateway.ended(call)) == ("succeeded", None)
+
+
+async def test_a_hold_lasts_from_its_commit_and_is_spared_after_an_outage(gateway, bank, release, tmp_path):
+    bank.on("/refund", Answer(until=release))
+    call = gateway.call("refund", fresh(), wait_ms=0)
+    row = row_of(gateway, call)
+    release.set()
+    async with open_store(gateway.settings) as store:
+        plan = unseal(await open_vault(store, gateway.settings), row.plan)
+    long_ago = {"accepted_at": row.accepted_at - 2 * HOLD_S}
+    slow = lifecycle.opened(row.model_copy(update=long_ago | {"sends": 0}), plan.model_copy(update=long_ago), row.plan)
+    lapsed = slow.exchange.model_copy(update={"held_until": row.accepted_at - 1})
+    async with open_store(Settings(data=tmp_path)) as store:
+        await store.write(lambda connection: lifecycle.accept(connection, slow))
+        assert await store.read(sweep.unstarted) == []
+        await store.write(lambda connection: lifecycle.change(connection, slow, exchange=lapsed))
+        assert await store.read(sweep.unstarted) == [row.id]
+        assert await store.read(lambda connection: sweep.unstarted(connection, holds_lapse=False)) == []
