@@ -9,7 +9,7 @@ COMPILE := $(BIN)/python -m compileall -qq -j 0 -x '/(tests|mypyc?|pip|setuptool
 	.venv/lib activities app core eval workflows sdk/agent_reach || true
 PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow bench lint install constraints
+.PHONY: demo test test-slow test-on-demand bench lint install constraints
 
 demo: .venv/.runtime
 	$(BIN)/agent-reach demo $(ARGS)
@@ -19,6 +19,9 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(PYTEST) -n 4 -m slow $(ARGS)
+
+test-on-demand: .venv/.dev
+	AGENT_REACH_WORKFLOWS=on_demand $(PYTEST) -n 3 -m 'not in_temporal' tests/reliability $(ARGS)
 
 bench: .venv/.dev
 	$(BIN)/python -m bench.speed $(ARGS)

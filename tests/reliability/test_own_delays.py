@@ -58,6 +58,7 @@ async def run_again(temporal, call):
 @pytest.mark.parametrize(
     ("idempotency", "status"), [("query_safe", 200), ("query_safe", 404), ("idempotency_key", 200), ("none", 200)]
 )
+@pytest.mark.in_temporal
 async def test_a_workflow_that_is_run_again_sends_nothing_for_a_call_that_has_ended(
     reach, backend, idempotency, status
 ):
@@ -70,6 +71,7 @@ async def test_a_workflow_that_is_run_again_sends_nothing_for_a_call_that_has_en
     assert (len(backend.hits()), reach.ended(result)) == (1, result)
 
 
+@pytest.mark.in_temporal
 async def test_a_read_that_is_still_at_its_target_is_not_sent_again(reach, backend, release):
     reach.configure([targets(a=backend), routed("look", "a", timeout_ms=60_000, budget_ms=120_000)])
     backend.on("/look", Answer(until=release))
