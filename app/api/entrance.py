@@ -4,14 +4,17 @@ import asyncio
 import time
 from collections import Counter
 
+from core.base.errors import Busy
 from core.calls.room import Whose
 
-# A caller with this many requests at the door is flooding. If another has come lately, each of those waits a moment.
-FLOOD, LATELY_S, YIELD_S = 8, 1.0, 0.005
+# A caller with this many requests at the door is flooding, and each of those waits a moment.
+FLOOD, YIELD_S = 8, 0.005
+MAX_WAITING = 1000
+LATELY_S = 1.0
 
 
 class Door:
-    """However many requests a caller has sent at once, a pass of the event loop begins only one."""
+    """If other callers have come lately, a pass of the event loop begins only one of a caller's requests."""
 
     def __init__(self) -> None:
         self._lines: dict[Whose, asyncio.Lock] = {}
@@ -24,11 +27,16 @@ class Door:
         if self._last not in (None, whose):
             self._shared_until = time.monotonic() + LATELY_S
         self._last = whose
+        if time.monotonic() >= self._shared_until:
+            return
+        if self._waiting[whose] >= MAX_WAITING:
+            raise Busy(
+                f"{MAX_WAITING} of your requests are waiting to be read, which is the limit.", retry_after_ms=1000
+            )
         self._waiting[whose] += 1
         try:
             async with self._lines.setdefault(whose, asyncio.Lock()):
-                yields = self._waiting[whose] >= FLOOD and time.monotonic() < self._shared_until
-                await asyncio.sleep(YIELD_S if yields else 0)
+                await asyncio.sleep(YIELD_S if self._waiting[whose] >= FLOOD else 0)
         finally:
             self._waiting[whose] -= 1
             if not self._waiting[whose]:

@@ -128,6 +128,7 @@ async def test_a_flood_waits_at_the_door_behind_itself_and_not_in_front_of_other
         await door.enter(whose)
         entered.append(whose)
 
+    await door.enter(("bank", "bo"))
     await asyncio.gather(*(enter("shop", "flood") for _ in range(40)), enter("shop", "ann"), enter("bank", "bo"))
     assert set(entered[:3]) == {("shop", "flood"), ("shop", "ann"), ("bank", "bo")} and len(entered) == 42
 
