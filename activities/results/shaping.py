@@ -16,6 +16,7 @@ from pydantic_core import to_json
 
 from activities.results.compression import Compressor, Embed
 from agent_reach import ErrorInfo
+from core.base.interpreter import heavy
 from core.base.turns import PARSING, Turns
 from core.messages.policy import Shaping as Shaping
 from core.messages.policy import Trim
@@ -93,7 +94,8 @@ class Shaper:
             # Replies that wait to be parsed go first: their calls' timeouts are still running.
             async with PARSING.take(*whose[:1]):
                 pass
-            yield
+            with heavy():
+                yield
 
     def shape_error(
         self, error: ErrorInfo, shaping: Shaping, *, arguments: Mapping[str, Any], secrets: Collection[str]

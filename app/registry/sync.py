@@ -7,6 +7,7 @@ import structlog
 
 from core.base.background import Background
 from core.base.errors import SetupError
+from core.base.interpreter import lasting
 from core.catalog.bundle import Bundle
 from core.catalog.catalog import Catalog
 from core.catalog.live import LiveCatalog
@@ -82,7 +83,8 @@ class Recorder:
                 if head is None or head.version != new.id:
                     old = await self._versions.load_to_replace(head.version if head else EMPTY)
                     try:
-                        await self._versions.publish(new, await asyncio.to_thread(compare, old, new), _EDIT)
+                        with lasting():
+                            await self._versions.publish(new, await asyncio.to_thread(compare, old, new), _EDIT)
                     except StaleBase:
                         continue
                 self._versions.keep(self._unrecorded.popleft())

@@ -3,17 +3,21 @@
 import contextlib
 import gc
 import sys
+import threading
 import time
 from collections.abc import Iterator
 
-# A call gives up the lock dozens of times, and each time may wait this long for a busy thread to hand it back.
-SWITCH_S = 0.0002
+# A call gives up the lock dozens of times, and each time waits this long for a busy thread to hand it back.
+# The shorter time costs calls 8% of their CPU, so it holds only while there is such a thread.
+_USUAL_SWITCH_S, _HEAVY_SWITCH_S = sys.getswitchinterval(), 0.0002
 # Most calls are over, and freed, before a collection looks at them.
 THRESHOLDS = (10_000, 2, 2)
 _SLOW_S = 0.02
 
 _building: set[object] = set()
 _began = 0.0
+_heavy = 0
+_counting = threading.Lock()
 
 
 def tune_for_serving() -> None:
@@ -23,9 +27,25 @@ def tune_for_serving() -> None:
     # Python puts off a full collection in proportion to what the last one found, which is now nothing.
     gc.collect()
     gc.set_threshold(*THRESHOLDS)
-    sys.setswitchinterval(SWITCH_S)
     if _freeze_survivors not in gc.callbacks:
         gc.callbacks.append(_freeze_survivors)
+
+
+@contextlib.contextmanager
+def heavy() -> Iterator[None]:
+    """Around work that keeps a thread busy in Python for long."""
+    _count_heavy(1)
+    try:
+        yield
+    finally:
+        _count_heavy(-1)
+
+
+def _count_heavy(more: int) -> None:
+    global _heavy
+    with _counting:
+        _heavy += more
+        sys.setswitchinterval(_HEAVY_SWITCH_S if _heavy else _USUAL_SWITCH_S)
 
 
 @contextlib.contextmanager
@@ -34,7 +54,8 @@ def lasting() -> Iterator[None]:
     token = object()
     _building.add(token)
     try:
-        yield
+        with heavy():
+            yield
     finally:
         _building.discard(token)
 

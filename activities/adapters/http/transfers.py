@@ -4,7 +4,7 @@ import asyncio
 import base64
 import re
 from collections.abc import AsyncIterator
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.message import Message
 from email.utils import collapse_rfc2231_value
@@ -17,6 +17,7 @@ from activities.adapters.common.files import CallFiles, Outgoing, not_kept
 from activities.adapters.http.pool import Request
 from activities.adapters.http.reply import LARGE_BYTES, Answer, Content, Undecodable, head_of, is_text_type
 from core.base.errors import ReachError
+from core.base.interpreter import heavy
 from core.base.turns import PARSING
 from core.catalog.kinds.http_bodies import Body
 from core.catalog.kinds.http_styles import is_json_type
@@ -102,8 +103,11 @@ async def _as_text(head: Answer, content: Content, files: CallFiles, tenant: str
 
     if len(content.held) <= _INLINE_BYTES:
         return read()
-    async with PARSING.take(tenant) if len(content.held) > LARGE_BYTES else nullcontext():
+    if len(content.held) <= LARGE_BYTES:
         return await asyncio.to_thread(read)
+    async with PARSING.take(tenant):
+        with heavy():
+            return await asyncio.to_thread(read)
 
 
 async def _as_file(head: Answer, content: Content, dispatch: Dispatch, files: CallFiles, path: str) -> Reply:
