@@ -184,6 +184,7 @@ def test_cancelling_a_read_ends_its_retries(reach, backend, release):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("first", ["cancel", "send"])
+@pytest.mark.in_temporal
 async def test_of_a_cancel_and_a_send_exactly_one_wins(reach, backend, release, first):
     """Both find the call open and unsent, and then wait for the store, which takes them in the order they came."""
     temporal = await reach.temporal()

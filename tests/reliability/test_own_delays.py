@@ -87,6 +87,7 @@ async def test_a_read_that_is_still_at_its_target_is_not_sent_again(reach, backe
 
 @pytest.mark.slow
 @pytest.mark.parametrize("idempotency", ["none", "idempotency_key"])
+@pytest.mark.in_temporal
 async def test_an_attempt_that_temporal_gave_up_on_and_the_next_one_send_one_write(reach, backend, other, idempotency):
     """Both find the write unsent, choose a target each by round robin, and wait for the store."""
     reach.configure([targets(a=backend, b=other), routed("work", "a", "b", idempotency=idempotency)])
@@ -107,6 +108,7 @@ async def test_an_attempt_that_temporal_gave_up_on_and_the_next_one_send_one_wri
 
 @pytest.mark.slow
 @pytest.mark.parametrize("then", ["resumed", "killed"])
+@pytest.mark.in_temporal
 async def test_reads_that_are_answered_while_temporal_is_paused_are_sent_once(gateway, backend, release, then):
     """Resumed, it may read the worker's reports before it sees that they are overdue. Killed, it never does."""
     look = routed("look", "a", timeout_ms=25_000, budget_ms=280_000)
@@ -132,6 +134,7 @@ async def test_reads_that_are_answered_while_temporal_is_paused_are_sent_once(ga
 
 
 @pytest.mark.slow
+@pytest.mark.in_temporal
 def test_attempts_that_a_paused_temporal_left_little_time_do_not_open_the_breaker(gateway, backend):
     # A second apart, so that whenever the workflows start, some have time to send and none to hear the answer.
     tools = {f"look{seconds}": seconds * 1000 for seconds in range(8, 24)}

@@ -117,6 +117,7 @@ def test_failures_at_both_gateways_open_one_breaker_and_send_one_notification(ga
 
 
 @both_ways
+@pytest.mark.in_temporal
 def test_without_temporal_new_calls_are_refused_and_accepted_ones_run_later(cluster, one, bank, release, how):
     bank.on("/refund", Answer({"id": 1}, until=release), {"id": 2})
     sent = one.call("refund", fresh(), wait_ms=0)
@@ -138,6 +139,7 @@ def test_without_temporal_new_calls_are_refused_and_accepted_ones_run_later(clus
     assert len(bank.hits("/refund")) == len(accepted)
 
 
+@pytest.mark.in_temporal
 def test_a_write_whose_budget_ends_while_temporal_is_down_fails_and_never_runs(cluster, one, bank):
     with cluster.frozen("temporal"):
         result = one.ended(one.call("hasty", fresh()))
@@ -207,6 +209,7 @@ def test_a_write_whose_commit_went_unanswered_is_found_by_sending_it_again(clust
     assert (again["replayed"], one.ended(again)["status"], len(bank.hits("/refund"))) == (True, "succeeded", 1)
 
 
+@pytest.mark.in_temporal
 async def test_a_call_whose_workflow_is_terminated_still_ends(one, bank, release):
     bank.on("/refund", Answer(drop=True, until=release))
     call = one.call("refund", fresh(), wait_ms=0, budget_ms=4000)
