@@ -59,7 +59,7 @@ def start(stack, folder, tools, count, gateway=Reach):
 
 
 def discover(reach, task):
-    answer = reach.post("/v1/discover", {"task": task}).raise_for_status().json()
+    answer = reach.discover(task)
     assert not answer["cached"] and not answer["warnings"], answer
 
 

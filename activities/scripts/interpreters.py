@@ -4,16 +4,16 @@ import asyncio
 import contextlib
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TypeVar
-from weakref import WeakValueDictionary
 
 from pydantic_monty import Monty
 
 from core.auth.identity import Subject
 from core.base.settings import Settings
+from core.base.turns import Turns
 from core.catalog.scripts import INLINE_SCRIPT
 from core.messages.plan import Plan
 from core.scripts.interpreter import Interpreter, Program
@@ -34,7 +34,7 @@ class Interpreters:
     def __init__(self, settings: Settings) -> None:
         self._cpu_s, self._memory_mb = settings.script_cpu_s, settings.script_memory_mb
         self._threads = ThreadPoolExecutor(_ROOM[-1] + 2, "script")
-        self._rooms: WeakValueDictionary[tuple[str, ...], asyncio.Semaphore] = WeakValueDictionary()
+        self._turns = Turns(*reversed(_ROOM))
         # With when each was last used, the oldest first.
         self._kept: dict[str, tuple[Interpreter, float]] = {}
 
@@ -49,14 +49,9 @@ class Interpreters:
             request_timeout=self._cpu_s / _LEAST_SHARE,
         ).__enter__()
 
-    @contextlib.asynccontextmanager
-    async def room(self, subject: Subject) -> AsyncIterator[None]:
+    def room(self, subject: Subject) -> contextlib.AbstractAsyncContextManager[None]:
         """Each queues behind its own first, so that endless loops hold up only whoever sent them."""
-        caller = (subject.caller.tenant, subject.caller.id)
-        async with contextlib.AsyncExitStack() as stack:
-            for who, most in zip(((*caller, str(subject.user.get("id"))), caller, ()), _ROOM, strict=True):
-                await stack.enter_async_context(self._rooms.setdefault(who, asyncio.Semaphore(most)))
-            yield
+        return self._turns.take((subject.caller.tenant, subject.caller.id), str(subject.user.get("id")))
 
     async def run(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)

@@ -143,3 +143,18 @@ def test_a_large_reply_is_read_as_a_small_one_is(odd):
         return reply.warnings, reply.data["odd"] if isinstance(reply.data, dict) else "as text"
 
     assert read(LARGE_BYTES) == read(1)
+
+
+async def test_turns_limit_each_party_by_its_own_number():
+    turns, inside, done = Turns(5, 3, 2), [], asyncio.Event()
+
+    async def stay(*whose):
+        async with turns.take(*whose):
+            inside.append("".join(whose))
+            await done.wait()
+
+    staying = asyncio.gather(*(stay(*whose) for whose in ("ax", "ay", "bx", "cx") for _ in range(3)))
+    await asyncio.sleep(0)
+    assert inside == ["ax", "ax", "ay", "bx", "bx"]
+    done.set()
+    await staying
